@@ -21,7 +21,7 @@ linters:
         text: "Error return value of `.*Close` is not checked"
       # These words are French.
       - linters: [misspell]
-        path: ^internal/label/
+        path: ^internal/gate/label/
         text: "`(immobilier|initiales|transfere|transforme)`"
 
 issues:

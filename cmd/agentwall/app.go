@@ -10,8 +10,8 @@ import (
 	"github.com/urfave/cli/v2"
 	"github.com/xrash/smetrics"
 
+	"agentwall/internal/client/terminal"
 	"agentwall/internal/control"
-	"agentwall/internal/terminal"
 	"agentwall/policy"
 )
 

@@ -11,9 +11,9 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/urfave/cli/v2"
 
-	"agentwall/internal/attach"
+	"agentwall/internal/cli/attach"
+	"agentwall/internal/client/policyfile"
 	"agentwall/internal/control"
-	"agentwall/internal/policyfile"
 	"agentwall/loader"
 	"agentwall/policy"
 )

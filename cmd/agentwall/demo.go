@@ -7,8 +7,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"agentwall/internal/demo"
-	"agentwall/internal/terminal"
+	"agentwall/internal/cli/demo"
+	"agentwall/internal/client/terminal"
 )
 
 func demoCommand() *cli.Command {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"agentwall/internal/attach"
+	"agentwall/internal/cli/attach"
 )
 
 func detachCommand() *cli.Command {

@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/urfave/cli/v2"
 
-	"agentwall/internal/doctor"
-	"agentwall/internal/terminal"
+	"agentwall/internal/cli/doctor"
+	"agentwall/internal/client/terminal"
 )
 
 func doctorCommand() *cli.Command {

@@ -12,9 +12,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"agentwall/events"
+	"agentwall/internal/client/terminal"
 	"agentwall/internal/control"
 	"agentwall/internal/report"
-	"agentwall/internal/terminal"
 )
 
 func eventsCommand() *cli.Command {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"agentwall/internal/explain"
-	"agentwall/internal/policyfile"
+	"agentwall/internal/cli/explain"
+	"agentwall/internal/client/policyfile"
 	"agentwall/internal/report"
 	"agentwall/policy"
 )

@@ -5,8 +5,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"agentwall/internal/importer"
-	"agentwall/internal/policyfile"
+	"agentwall/internal/cli/importer"
+	"agentwall/internal/client/policyfile"
 )
 
 func importCommand() *cli.Command {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"agentwall/internal/starter"
+	"agentwall/internal/cli/starter"
 )
 
 // toolPatience is how long init waits for the package tools, which it asks all at once.

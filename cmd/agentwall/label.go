@@ -8,7 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"agentwall/internal/control"
-	"agentwall/internal/label"
+	"agentwall/internal/gate/label"
 )
 
 const maxLabelled = 64 << 20

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"agentwall/internal/attach"
+	"agentwall/internal/cli/attach"
 	"agentwall/internal/control"
 	"agentwall/internal/jail"
 )

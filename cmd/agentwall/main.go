@@ -8,8 +8,8 @@ import (
 
 	"github.com/lmittmann/tint"
 
+	"agentwall/internal/client/terminal"
 	"agentwall/internal/control"
-	"agentwall/internal/terminal"
 )
 
 func main() {

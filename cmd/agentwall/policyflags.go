@@ -5,7 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"agentwall/internal/policyfile"
+	"agentwall/internal/client/policyfile"
 	"agentwall/policy"
 )
 

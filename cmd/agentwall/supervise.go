@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/urfave/cli/v2"
 
-	"agentwall/internal/wall"
+	"agentwall/internal/supervisor"
 )
 
 func superviseCommand() *cli.Command {
@@ -18,7 +18,7 @@ func superviseCommand() *cli.Command {
 		},
 		Action: func(c *cli.Context) error {
 			if c.IsSet("connect") {
-				return wall.Launch(c.String("connect"))
+				return supervisor.Launch(c.String("connect"))
 			}
 			return superviseLinked(c.Int("fd"), c.Int("link"))
 		},

@@ -6,7 +6,7 @@ import (
 
 	"agentwall/internal/control"
 	"agentwall/internal/daemon"
-	"agentwall/internal/wall"
+	"agentwall/internal/supervisor"
 	"agentwall/policy"
 )
 
@@ -18,7 +18,7 @@ const maxUserPolicy = 64 << 20
 func superviseLinked(fd, linkFD int) error {
 	var (
 		link    *daemon.Link
-		options wall.Options
+		options supervisor.Options
 	)
 	if linkFD > 2 {
 		var (
@@ -34,13 +34,13 @@ func superviseLinked(fd, linkFD int) error {
 		link = daemon.Volunteer()
 	}
 	if link == nil {
-		return wall.SuperviseDescriptor(fd, options)
+		return supervisor.SuperviseDescriptor(fd, options)
 	}
 	options.Observe, options.LostDenials = link.Observe, link.LostDenials
 	options.Started = func(status control.Status, setCeiling func(*policy.Policy, bool) error) {
 		link.Start(status, func(c daemon.Ceiling) error { return setCeiling(c.Policy, c.Audit) })
 	}
-	err := wall.SuperviseDescriptor(fd, options)
+	err := supervisor.SuperviseDescriptor(fd, options)
 	if lost := link.Close(); lost > 0 && linkFD > 2 {
 		slog.Warn("a wall ended while the daemon was away, and its last events are in no log of the host's", "lost", lost)
 	}

@@ -19,10 +19,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/events"
+	"agentwall/internal/client/policyfile"
+	"agentwall/internal/client/terminal"
 	"agentwall/internal/control"
-	"agentwall/internal/footprint"
-	"agentwall/internal/policyfile"
-	"agentwall/internal/terminal"
+	"agentwall/internal/linux/footprint"
 )
 
 // Options describe one wall, around either a Command or a Cgroup.

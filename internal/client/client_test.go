@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"agentwall/events"
+	"agentwall/internal/client/policyfile"
 	"agentwall/internal/control"
-	"agentwall/internal/policyfile"
 )
 
 func write(t *testing.T, path, text string) string {

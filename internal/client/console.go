@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"agentwall/events"
+	"agentwall/internal/client/terminal"
 	"agentwall/internal/pace"
 	"agentwall/internal/report"
-	"agentwall/internal/terminal"
 )
 
 // A console writes our own lines to standard error, and never makes its caller wait.

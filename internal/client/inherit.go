@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agentwall/internal/client/terminal"
 	"agentwall/internal/control"
-	"agentwall/internal/terminal"
 )
 
 // An inheritance is what this process got from its parent, and the command would have got in its place.

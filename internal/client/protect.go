@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agentwall/internal/policyfile"
+	"agentwall/internal/client/policyfile"
 )
 
 // A protectedFile is a path, and what it led to when the wall started.

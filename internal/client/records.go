@@ -8,8 +8,8 @@ import (
 	"agentwall/events"
 	"agentwall/internal/control"
 	"agentwall/internal/pace"
-	"agentwall/internal/packet"
 	"agentwall/internal/report"
+	"agentwall/internal/report/packet"
 	"agentwall/internal/textenc"
 )
 

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
-	"agentwall/internal/trust"
+	"agentwall/internal/gate/trust"
 	"agentwall/policy"
 )
 

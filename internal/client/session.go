@@ -8,10 +8,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agentwall/internal/client/terminal"
 	"agentwall/internal/control"
 	"agentwall/internal/pace"
 	"agentwall/internal/report"
-	"agentwall/internal/terminal"
 )
 
 // begin takes up the wall that has just started.

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"sync"
 
+	"agentwall/internal/client/policyfile"
 	"agentwall/internal/control"
-	"agentwall/internal/policyfile"
 	"agentwall/policy"
 )
 

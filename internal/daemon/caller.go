@@ -13,7 +13,7 @@ import (
 
 	"agentwall/internal/control"
 	"agentwall/internal/jail"
-	"agentwall/internal/jail/mountinfo"
+	"agentwall/internal/linux/mountinfo"
 )
 
 const ioprioWhoProcess = 1

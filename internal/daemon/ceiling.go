@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"agentwall/internal/client/policyfile"
 	"agentwall/internal/control"
-	"agentwall/internal/policyfile"
 	"agentwall/policy"
 )
 

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/events"
-	"agentwall/internal/approval"
 	"agentwall/internal/control"
+	"agentwall/internal/gate/approval"
 	"agentwall/policy"
 )
 

@@ -12,9 +12,9 @@ import (
 	"testing"
 
 	"agentwall/internal/control"
+	"agentwall/internal/gate/trust"
 	"agentwall/internal/jail"
 	"agentwall/internal/lab/labtest"
-	"agentwall/internal/trust"
 )
 
 const fetchVariable = "GATE_TEST_FETCH"

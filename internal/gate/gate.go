@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"agentwall/events"
-	"agentwall/internal/approval"
-	"agentwall/internal/trust"
+	"agentwall/internal/gate/approval"
+	"agentwall/internal/gate/trust"
 	"agentwall/policy"
 )
 

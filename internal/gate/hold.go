@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"agentwall/events"
-	"agentwall/internal/approval"
 	"agentwall/internal/control"
+	"agentwall/internal/gate/approval"
 	"agentwall/policy"
 )
 

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"agentwall/events"
-	"agentwall/internal/approval"
 	"agentwall/internal/control"
+	"agentwall/internal/gate/approval"
 )
 
 func TestOneApprovalPassesOneRequest(t *testing.T) {

@@ -20,10 +20,10 @@ import (
 	"time"
 
 	"agentwall/events"
-	"agentwall/internal/approval"
 	"agentwall/internal/control"
+	"agentwall/internal/gate/approval"
+	"agentwall/internal/gate/trust"
 	"agentwall/internal/lab/offline"
-	"agentwall/internal/trust"
 	"agentwall/policy"
 )
 

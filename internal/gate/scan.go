@@ -16,7 +16,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"agentwall/events"
-	"agentwall/internal/label"
+	"agentwall/internal/gate/label"
 )
 
 const (

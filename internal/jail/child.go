@@ -14,9 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
-	"agentwall/internal/envlist"
-	"agentwall/internal/jail/creds"
 	"agentwall/internal/jail/seccomp"
+	"agentwall/internal/linux/creds"
+	"agentwall/internal/linux/envlist"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agentwall/internal/jail/unixsock"
+	"agentwall/internal/linux/unixsock"
 )
 
 // Support says which of the kernel's features a jail can use.

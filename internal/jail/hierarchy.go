@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
-	"agentwall/internal/jail/mountinfo"
+	"agentwall/internal/linux/mountinfo"
 )
 
 // Cgroup2 returns where the cgroup2 file system is mounted.

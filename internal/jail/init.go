@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
-	"agentwall/internal/jail/creds"
 	"agentwall/internal/jail/view"
+	"agentwall/internal/linux/creds"
 )
 
 // initName is init's whole command line.

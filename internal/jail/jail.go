@@ -22,8 +22,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
-	"agentwall/internal/jail/unixsock"
 	"agentwall/internal/jail/view"
+	"agentwall/internal/linux/unixsock"
 )
 
 // An Overlay is a file or directory that only this wall sees.

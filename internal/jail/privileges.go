@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
-	"agentwall/internal/jail/creds"
+	"agentwall/internal/linux/creds"
 )
 
 // DropPrivileges is for the supervisor after set-up. On every thread, files are reached and sockets owned as user,

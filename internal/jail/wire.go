@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
-	"agentwall/internal/jail/unixsock"
+	"agentwall/internal/linux/unixsock"
 )
 
 // Init's descriptors: its socket to the supervisor, then Spec.Files in order.

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agentwall/internal/envlist"
-	"agentwall/internal/jail/mountinfo"
+	"agentwall/internal/linux/envlist"
+	"agentwall/internal/linux/mountinfo"
 )
 
 // socketDirs returns the directories besides /run that servers keep their sockets in. They are hidden whole, since a

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agentwall/internal/envlist"
-	"agentwall/internal/jail/mountinfo"
+	"agentwall/internal/linux/envlist"
+	"agentwall/internal/linux/mountinfo"
 )
 
 // An Overlay is shown at Path in one wall only. The host is never changed, and neither Path nor its parents need exist

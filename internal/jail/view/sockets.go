@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agentwall/internal/jail/unixsock"
+	"agentwall/internal/linux/unixsock"
 )
 
 func (b *builder) hideSockets() error {

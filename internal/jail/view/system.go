@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agentwall/internal/jail/mountinfo"
+	"agentwall/internal/linux/mountinfo"
 )
 
 // hideSystem puts the wall's own in the place of each file system that leads to other processes, terminals, cgroups or

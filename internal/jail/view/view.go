@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
-	"agentwall/internal/jail/mountinfo"
-	"agentwall/internal/jail/unixsock"
+	"agentwall/internal/linux/mountinfo"
+	"agentwall/internal/linux/unixsock"
 )
 
 // RunDir holds agentwall's sockets and records on the host. A wall has an empty one of its own.

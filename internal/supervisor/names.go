@@ -1,4 +1,4 @@
-package wall
+package supervisor
 
 import (
 	"fmt"
@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"agentwall/events"
-	"agentwall/internal/dnswatch"
+	"agentwall/internal/enforcer/dnswatch"
 	"agentwall/policy"
 )
 

@@ -1,4 +1,4 @@
-package wall
+package supervisor
 
 import (
 	"cmp"
@@ -10,12 +10,12 @@ import (
 	"time"
 
 	"agentwall/events"
-	"agentwall/internal/approval"
 	"agentwall/internal/control"
-	"agentwall/internal/dnswatch"
+	"agentwall/internal/enforcer/dnswatch"
+	"agentwall/internal/enforcer/pins"
 	"agentwall/internal/gate"
+	"agentwall/internal/gate/approval"
 	"agentwall/internal/jail"
-	"agentwall/internal/pins"
 	"agentwall/loader"
 	"agentwall/policy"
 )

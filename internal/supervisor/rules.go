@@ -1,4 +1,4 @@
-package wall
+package supervisor
 
 import (
 	"errors"
@@ -9,7 +9,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
-	"agentwall/internal/footprint"
+	"agentwall/internal/linux/footprint"
 	"agentwall/policy"
 )
 

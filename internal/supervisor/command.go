@@ -1,12 +1,12 @@
-package wall
+package supervisor
 
 import (
 	"os"
 
 	"agentwall/internal/control"
-	"agentwall/internal/envlist"
+	"agentwall/internal/gate/trust"
 	"agentwall/internal/jail"
-	"agentwall/internal/trust"
+	"agentwall/internal/linux/envlist"
 )
 
 // prepareJail makes the wall's cgroup, and has the command wait in it.

@@ -1,4 +1,4 @@
-package wall
+package supervisor
 
 import (
 	"cmp"
@@ -8,8 +8,8 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
-	"agentwall/internal/packet"
-	"agentwall/internal/pins"
+	"agentwall/internal/enforcer/pins"
+	"agentwall/internal/report/packet"
 	"agentwall/loader"
 	"agentwall/policy"
 )

@@ -12,7 +12,7 @@ import (
 
 	"agentwall/internal/control"
 	"agentwall/internal/jail"
-	"agentwall/internal/jail/mountinfo"
+	"agentwall/internal/linux/mountinfo"
 )
 
 // A Target is a cgroup to wall.

@@ -1,5 +1,5 @@
-// Package wall is the supervisor: it builds one wall from its parts, runs it, and takes it down.
-package wall
+// Package supervisor builds one wall from its parts, runs it, and takes it down.
+package supervisor
 
 import (
 	"errors"
@@ -12,15 +12,15 @@ import (
 	"time"
 
 	"agentwall/events"
-	"agentwall/internal/approval"
 	"agentwall/internal/control"
-	"agentwall/internal/dnswatch"
-	"agentwall/internal/footprint"
+	"agentwall/internal/enforcer/dnswatch"
+	"agentwall/internal/enforcer/pins"
 	"agentwall/internal/gate"
+	"agentwall/internal/gate/approval"
+	"agentwall/internal/gate/trust"
 	"agentwall/internal/jail"
+	"agentwall/internal/linux/footprint"
 	"agentwall/internal/pace"
-	"agentwall/internal/pins"
-	"agentwall/internal/trust"
 	"agentwall/loader"
 	"agentwall/policy"
 )

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"agentwall/internal/envlist"
 	"agentwall/internal/jail/view"
+	"agentwall/internal/linux/envlist"
 )
 
 // A File is laid over the file system of one wall.

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"syscall"
 
-	"agentwall/internal/envlist"
+	"agentwall/internal/linux/envlist"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agentwall/internal/client/policyfile"
 	"agentwall/internal/jail"
-	"agentwall/internal/policyfile"
 	"agentwall/policy"
 )
 

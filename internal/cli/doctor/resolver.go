@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"agentwall/internal/attach"
+	"agentwall/internal/cli/attach"
 	"agentwall/internal/control"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
 
-	_ "agentwall/internal/packet/notables" // so use only DecodeFromBytes and constants of layers
+	_ "agentwall/internal/report/packet/notables" // so use only DecodeFromBytes and constants of layers
 )
 
 // Info says where a packet was going, and what it was.
