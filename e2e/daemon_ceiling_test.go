@@ -6,9 +6,9 @@ import (
 	"testing"
 
 	"agentwall/events"
-	"agentwall/internal/control"
 	"agentwall/internal/lab"
 	"agentwall/internal/lab/labtest"
+	"agentwall/internal/linux/rundir"
 )
 
 func reloadCeiling(l *labtest.Lab, text string) lab.Result {
@@ -128,7 +128,7 @@ func TestDaemonAtAnotherSocket(t *testing.T) {
 	l.Site("a.test")
 	other := l.Site("other.test")
 	startDaemon(l, "--socket", socket)
-	if l.Run(lab.Command("test", "-e", control.DaemonSocket).As(lab.Root)).Code == 0 {
+	if l.Run(lab.Command("test", "-e", rundir.DaemonSocket).As(lab.Root)).Code == 0 {
 		t.Error("the daemon listens at the default socket too")
 	}
 

@@ -13,9 +13,9 @@ import (
 	"testing"
 
 	"agentwall/events"
-	"agentwall/internal/control"
 	"agentwall/internal/lab"
 	"agentwall/internal/lab/labtest"
+	"agentwall/internal/linux/rundir"
 )
 
 const (
@@ -325,7 +325,7 @@ print(s.recv(4096)[8:].decode())`
 		"timeout":      frame(200, `{"version":1,`),
 		"no request":   "",
 	} {
-		peers[want] = l.Start(lab.Command("python3", "-c", script, control.DaemonSocket, hex.EncodeToString([]byte(sent))).As(lab.Bob))
+		peers[want] = l.Start(lab.Command("python3", "-c", script, rundir.DaemonSocket, hex.EncodeToString([]byte(sent))).As(lab.Bob))
 		peers[want].Await("sent")
 	}
 	l.OK(viaDaemon(lab.Command("true"), lab.Alice))

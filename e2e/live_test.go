@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"agentwall/events"
-	"agentwall/internal/control"
+	"agentwall/internal/control/registry"
 	"agentwall/internal/lab"
 )
 
@@ -316,7 +316,7 @@ func TestGuardOnlyOwnerAndRootControlAWall(t *testing.T) {
 	l := newLab(t)
 	third := l.Site("third.test")
 	s := startLiveWall(l)
-	socket := control.EntryOf(uint32(lab.Alice.ID()), "w").Socket
+	socket := registry.EntryOf(uint32(lab.Alice.ID()), "w").Socket
 	ask := probeControl(socket, "third.test")
 
 	for _, words := range []string{"status w", "events w", "allow w third.test", "allow alice/w third.test", "deny w a.test", "reload w", "stop w"} {
@@ -343,7 +343,7 @@ func TestGuardNoControlFromInside(t *testing.T) {
 	l := newLab(t)
 	third := l.Site("third.test")
 	s := startLiveWall(l)
-	socket := control.EntryOf(uint32(lab.Alice.ID()), "w").Socket
+	socket := registry.EntryOf(uint32(lab.Alice.ID()), "w").Socket
 	ask := probeControl(socket, "third.test")
 
 	if s.try(ask) {

@@ -9,6 +9,8 @@ import (
 	"time"
 	"unsafe"
 
+	"golang.org/x/time/rate"
+
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
@@ -63,7 +65,7 @@ const (
 // Reports hands each report to deliver, which must not block, and ends the connections that the egress hook has
 // condemned. It returns after Drain, once every attempt made before then is accounted for. Call it once.
 func (h *Hooks) Reports(deliver func(Report)) error {
-	r := &reporter{Hooks: h, meter: pace.NewMeter(time.Second/reportRate, reportBurst), deliver: func(report Report) {
+	r := &reporter{Hooks: h, meter: rate.NewLimiter(reportRate, reportBurst), deliver: func(report Report) {
 		deliver(report)
 		if !slices.Contains([]Outcome{Passed, LostPasses, SentSpent, ConnectionsSpent}, report.Outcome) {
 			h.deliveredDenials(report.Count)
@@ -94,12 +96,12 @@ func (h *Hooks) Reports(deliver func(Report)) error {
 			if collect.IsZero() {
 				collect = now.Add(collectEvery)
 			}
-			r.meter.Rest()
+			pace.Rest(r.meter)
 		}
 		if !collect.IsZero() && !now.Before(collect) {
 			collect = time.Time{}
 			if r.collect() {
-				collect = now.Add(collectEvery + r.meter.Debt())
+				collect = now.Add(collectEvery + pace.Debt(r.meter))
 			}
 		}
 		if !now.Before(sweep) {
@@ -118,7 +120,7 @@ type reporter struct {
 	deliver                 func(Report)
 	counted                 map[wallAttempt]uint64
 	lostDenials, lostPasses uint64
-	meter                   *pace.Meter
+	meter                   *rate.Limiter
 	shut                    bool
 }
 
@@ -136,7 +138,7 @@ func (r *reporter) report(attempt wallAttempt, comm [16]uint8, count uint64) Rep
 func (r *reporter) handle(sample []byte) {
 	var raw wallReport
 	if copy(unsafe.Slice((*byte)(unsafe.Pointer(&raw)), unsafe.Sizeof(raw)), sample) < int(unsafe.Sizeof(raw)) {
-		r.meter.Charge()
+		r.meter.Reserve()
 		r.collect() // a bare wake-up, for a budget's sake
 		return
 	}
@@ -149,7 +151,7 @@ func (r *reporter) handle(sample []byte) {
 	// Report first: the client may exit the moment that it learns, and its name goes with it.
 	r.deliver(report)
 	if raw.Cookie == 0 {
-		r.meter.Charge()
+		r.meter.Reserve()
 	} else { // a client is waiting, and has paid with a connection
 		// On failure the socket is gone, or the kernel cannot end sockets and the client times out.
 		_ = r.diag.destroy(newSocketID(raw.Local, raw.Remote, raw.Device, raw.Cookie))
@@ -166,7 +168,7 @@ func (r *reporter) collect() (busy bool) {
 	counted := map[wallAttempt]uint64{}
 	flush := func() {
 		if fresh := tally.Count - r.counted[attempt]; fresh > 0 {
-			r.meter.Charge()
+			r.meter.Reserve()
 			r.deliver(r.report(attempt, tally.Comm, fresh))
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/xrash/smetrics"
 
 	"agentwall/internal/client/terminal"
-	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/policy"
 )
 
@@ -134,34 +134,34 @@ func unknownCommand(app *cli.App, name string) error {
 	} else if name == "version" {
 		hint = "did you mean --version?"
 	}
-	return &control.Failure{Message: fmt.Sprintf("unknown command %q", name), Hint: hint}
+	return &failure.Error{Message: fmt.Sprintf("unknown command %q", name), Hint: hint}
 }
 
 // usageError rewords the complaints of package flag, which knows only single dashes.
 func usageError(c *cli.Context, err error, _ bool) error {
-	failure := &control.Failure{
+	e := &failure.Error{
 		Message: strings.Replace(err.Error(), "for flag -", "for --", 1),
 		Hint:    fmt.Sprintf("see %s --help", c.Command.HelpName),
 	}
 	if name, ok := strings.CutPrefix(err.Error(), "flag needs an argument: -"); ok {
-		failure.Message = dashed(name) + " needs a value"
+		e.Message = dashed(name) + " needs a value"
 	}
 	for _, flag := range c.Command.Flags {
-		if d, ok := flag.(*cli.DurationFlag); ok && strings.HasSuffix(failure.Message, dashed(d.Name)+": parse error") {
-			failure.Hint = "a duration has a unit, as in 30s, 10m or 1h30m"
+		if d, ok := flag.(*cli.DurationFlag); ok && strings.HasSuffix(e.Message, dashed(d.Name)+": parse error") {
+			e.Hint = "a duration has a unit, as in 30s, 10m or 1h30m"
 		}
 	}
 	if name, ok := strings.CutPrefix(err.Error(), "flag provided but not defined: -"); ok {
-		failure.Message = "unknown flag " + dashed(name)
+		e.Message = "unknown flag " + dashed(name)
 		var names []string
 		for _, flag := range c.Command.VisibleFlags() {
 			names = append(names, flag.Names()...)
 		}
 		if near := closest(name, names); near != "" {
-			failure.Hint = fmt.Sprintf("did you mean %s?", dashed(near))
+			e.Hint = fmt.Sprintf("did you mean %s?", dashed(near))
 		}
 	}
-	return failure
+	return e
 }
 
 func dashed(flag string) string {
@@ -188,10 +188,10 @@ func exitCode(stderr io.Writer, err error) int {
 		return 0
 	}
 	code, hint := exitFailed, ""
-	if failure, ok := errors.AsType[*control.Failure](err); ok {
-		hint = failure.Hint
-		if failure.Code != 0 {
-			code = failure.Code
+	if e, ok := errors.AsType[*failure.Error](err); ok {
+		hint = e.Hint
+		if e.Code != 0 {
+			code = e.Code
 		}
 	}
 	if bad, ok := errors.AsType[*policy.Error](err); ok {

@@ -8,6 +8,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"agentwall/internal/control"
+	"agentwall/internal/control/registry"
+	"agentwall/internal/failure"
 )
 
 func approveCommand() *cli.Command {
@@ -46,7 +48,7 @@ func holderOf(id string) (string, error) {
 		return "", err
 	}
 	name := id[:max(strings.LastIndexByte(id, '-'), 0)]
-	walls = slices.DeleteFunc(walls, func(e control.Entry) bool { return e.Name != name })
+	walls = slices.DeleteFunc(walls, func(e registry.Entry) bool { return e.Name != name })
 	if len(walls) == 1 {
 		return walls[0].Qualified(), nil
 	}
@@ -56,5 +58,5 @@ func holderOf(id string) (string, error) {
 			return wall.Qualified(), nil
 		}
 	}
-	return "", &control.Failure{Message: fmt.Sprintf("no request %.80q is waiting", id), Hint: "agentwall pending lists those that are"}
+	return "", &failure.Error{Message: fmt.Sprintf("no request %.80q is waiting", id), Hint: "agentwall pending lists those that are"}
 }

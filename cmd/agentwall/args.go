@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/internal/report"
 )
 
@@ -25,12 +25,12 @@ func wantArgs(c *cli.Context, least, most int) error {
 	default:
 		problem = fmt.Sprintf("unexpected argument %q", c.Args().Get(most))
 	}
-	return &control.Failure{Message: problem, Hint: strings.TrimSpace("usage: " + c.Command.HelpName + " " + c.Command.ArgsUsage)}
+	return &failure.Error{Message: problem, Hint: strings.TrimSpace("usage: " + c.Command.HelpName + " " + c.Command.ArgsUsage)}
 }
 
 func wantRoot(c *cli.Context) error {
 	if os.Geteuid() == 0 {
 		return nil
 	}
-	return &control.Failure{Message: c.Command.HelpName + " needs root", Hint: "run it with sudo"}
+	return &failure.Error{Message: c.Command.HelpName + " needs root", Hint: "run it with sudo"}
 }

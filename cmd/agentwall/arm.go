@@ -9,6 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 )
 
 func armCommand() *cli.Command {
@@ -55,13 +56,13 @@ func disarmCommand() *cli.Command {
 func parseArm(args []string, lasts time.Duration) (control.Arm, error) {
 	const usage = "usage: agentwall arm [--for 30s] WALL [METHODS] [TARGET]"
 	if lasts <= 0 {
-		return control.Arm{}, &control.Failure{Message: "--for must be longer than zero", Hint: usage}
+		return control.Arm{}, &failure.Error{Message: "--for must be longer than zero", Hint: usage}
 	}
 	arm := control.Arm{For: lasts}
 	words := strings.Fields(strings.Join(args, " "))
 	if slices.ContainsFunc(args, func(arg string) bool { return strings.TrimSpace(arg) == "" }) {
 		// Most likely a shell variable that was not set: do not take it for "any request".
-		return control.Arm{}, &control.Failure{Message: "an argument is empty", Hint: usage}
+		return control.Arm{}, &failure.Error{Message: "an argument is empty", Hint: usage}
 	}
 	if len(words) > 0 && looksLikeMethods(words[0]) {
 		arm.Methods, words = strings.Split(strings.ToUpper(words[0]), ","), words[1:]
@@ -70,7 +71,7 @@ func parseArm(args []string, lasts time.Duration) (control.Arm, error) {
 		arm.Target, words = words[0], words[1:]
 	}
 	if len(words) > 0 {
-		return control.Arm{}, &control.Failure{Message: fmt.Sprintf("unexpected argument %q", words[0]), Hint: usage}
+		return control.Arm{}, &failure.Error{Message: fmt.Sprintf("unexpected argument %q", words[0]), Hint: usage}
 	}
 	return arm, nil
 }

@@ -13,7 +13,7 @@ import (
 
 	"agentwall/internal/cli/attach"
 	"agentwall/internal/client/policyfile"
-	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/loader"
 	"agentwall/policy"
 )
@@ -43,7 +43,7 @@ Examples:
 
 func runAttach(c *cli.Context) error {
 	if (c.String("cgroup") == "") == (c.String("slice") == "") {
-		return &control.Failure{Message: "attach needs either --cgroup or --slice", Hint: "try: agentwall attach --slice user-1000.slice --allow example.com"}
+		return &failure.Error{Message: "attach needs either --cgroup or --slice", Hint: "try: agentwall attach --slice user-1000.slice --allow example.com"}
 	}
 	options, err := wallOptions(c)
 	if err := cmp.Or(err, wantArgs(c, 0, 0), wantRoot(c), refuseInsideWall()); err != nil {
@@ -107,12 +107,12 @@ func checkAttachable(spec policyfile.Spec) error {
 	case err != nil:
 		return err
 	case rules.GatesTLS():
-		return &control.Failure{
+		return &failure.Error{
 			Message: "attach cannot enforce ask, method, path, query or max rules on https: nothing in the cgroup would trust the gate",
 			Hint:    "allow those hosts whole, or start the program with agentwall run",
 		}
 	case len(rules.Sockets()) > 0:
-		return &control.Failure{
+		return &failure.Error{
 			Message: "attach cannot enforce unix: rules: it hides none of the host's sockets",
 			Hint:    "leave them out, or start the program with agentwall run",
 		}

@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/internal/report"
 )
 
@@ -53,7 +54,7 @@ func changeCommand(keyword, usage, examples string) *cli.Command {
 func liveRule(keyword string, words []string) (string, error) {
 	rest := strings.TrimSpace(strings.Join(words, " "))
 	if strings.ContainsAny(rest, "\r\n") {
-		return "", &control.Failure{Message: "a rule is one line", Hint: "to change several at once, edit the policy file and run agentwall reload"}
+		return "", &failure.Error{Message: "a rule is one line", Hint: "to change several at once, edit the policy file and run agentwall reload"}
 	}
 	return keyword + " " + strings.TrimPrefix(rest, keyword+" "), nil
 }

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/urfave/cli/v2"
+	"agentwall/internal/failure"
 
-	"agentwall/internal/control"
+	"github.com/urfave/cli/v2"
 )
 
 func checkCommand() *cli.Command {
@@ -21,7 +21,7 @@ Example:
 		Flags: append(policyFlags(), commandFlag()),
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {
-				return &control.Failure{Message: "check takes no arguments", Hint: "to check a file: agentwall check --policy " + c.Args().First()}
+				return &failure.Error{Message: "check takes no arguments", Hint: "to check a file: agentwall check --policy " + c.Args().First()}
 			}
 			p, err := loadPolicy(c)
 			if err != nil {

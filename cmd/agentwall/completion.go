@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/policy"
 )
 
@@ -29,7 +29,7 @@ func completionCommand() *cli.Command {
 			case "fish":
 				fishCompletion(c.App.Writer, c.App)
 			default:
-				return &control.Failure{Message: "completion needs one shell: bash, zsh or fish", Hint: "try: agentwall completion bash"}
+				return &failure.Error{Message: "completion needs one shell: bash, zsh or fish", Hint: "try: agentwall completion bash"}
 			}
 			return nil
 		},

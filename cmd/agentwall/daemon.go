@@ -13,8 +13,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"agentwall/internal/control"
 	"agentwall/internal/daemon"
+	"agentwall/internal/failure"
+	"agentwall/internal/linux/rundir"
 	"agentwall/internal/report"
 )
 
@@ -28,7 +29,7 @@ Examples:
   agentwall daemon --events /var/log/agentwall/events.jsonl --metrics 127.0.0.1:9464
   agentwall daemon --reload`,
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "socket", Usage: "listen at `PATH`", DefaultText: control.DaemonSocket, TakesFile: true},
+			&cli.StringFlag{Name: "socket", Usage: "listen at `PATH`", DefaultText: rundir.DaemonSocket, TakesFile: true},
 			&cli.StringFlag{Name: "ceiling", Value: daemon.DefaultCeiling, Usage: "no wall may allow more than the policy in `FILE`", TakesFile: true},
 			&cli.BoolFlag{Name: "ceiling-audit", Usage: "report what the ceiling would deny, and let it through"},
 			&cli.StringFlag{Name: "events", Usage: "append every wall's events to `FILE`, as JSON lines", TakesFile: true},
@@ -47,20 +48,20 @@ func runDaemon(c *cli.Context) error {
 	if err := cmp.Or(wantArgs(c, 0, 0), wantRoot(c)); err != nil {
 		return err
 	}
-	socket := cmp.Or(c.String("socket"), os.Getenv("AGENTWALL_SOCKET"), control.DaemonSocket)
+	socket := cmp.Or(c.String("socket"), os.Getenv("AGENTWALL_SOCKET"), rundir.DaemonSocket)
 	if c.Bool("reload") {
 		warnings, err := daemon.Reload(socket)
 		for _, warning := range warnings {
 			fmt.Fprintln(c.App.ErrWriter, "agentwall: warning:", report.Escape(warning))
 		}
 		if len(warnings) > 0 {
-			return &control.Failure{Message: "the new ceiling holds for new walls, but not for all that are running", Hint: "agentwall stop USER/WALL ends one"}
+			return &failure.Error{Message: "the new ceiling holds for new walls, but not for all that are running", Hint: "agentwall stop USER/WALL ends one"}
 		}
 		return err
 	}
 	memory, ok := parseSize(c.String("max-memory"))
 	if !ok {
-		return &control.Failure{Message: fmt.Sprintf("--max-memory: %q is not a size", c.String("max-memory")), Hint: "write it like 512M or 4G"}
+		return &failure.Error{Message: fmt.Sprintf("--max-memory: %q is not a size", c.String("max-memory")), Hint: "write it like 512M or 4G"}
 	}
 	for _, flag := range []string{"max-walls", "max-event-rate"} {
 		if c.Int(flag) < 1 {

@@ -14,6 +14,7 @@ import (
 	"agentwall/events"
 	"agentwall/internal/client/terminal"
 	"agentwall/internal/control"
+	"agentwall/internal/control/registry"
 	"agentwall/internal/report"
 )
 
@@ -77,7 +78,7 @@ func watchWall(conn *control.Conn, follow bool, show func(events.Event) error) e
 		}
 		m, err := conn.Receive()
 		switch {
-		case m.Reply != nil || control.Ended(err):
+		case m.Reply != nil || registry.Ended(err):
 			return nil
 		case err != nil:
 			return fmt.Errorf("read events: %w", err)
@@ -91,10 +92,10 @@ func watchWall(conn *control.Conn, follow bool, show func(events.Event) error) e
 	}
 }
 
-func watchEntry(wall control.Entry, follow bool, show func(events.Event) error) error {
+func watchEntry(wall registry.Entry, follow bool, show func(events.Event) error) error {
 	conn, err := wall.Dial()
 	if err != nil {
-		if control.Ended(err) {
+		if registry.Ended(err) {
 			return nil
 		}
 		return err
@@ -131,10 +132,10 @@ func recentEvents(show func(events.Event) error) error {
 // followWalls follows every wall, present and to come, until something fails.
 func followWalls(show func(events.Event) error) error {
 	type result struct {
-		wall control.Entry
+		wall registry.Entry
 		err  error
 	}
-	following, done := map[control.Entry]bool{}, make(chan result)
+	following, done := map[registry.Entry]bool{}, make(chan result)
 	rescan := time.NewTicker(250 * time.Millisecond)
 	defer rescan.Stop()
 	for {

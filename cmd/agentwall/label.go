@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/internal/gate/label"
 )
 
@@ -34,7 +34,7 @@ Example:
 		},
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {
-				return &control.Failure{Message: "label takes no arguments", Hint: "it reads standard input: agentwall label < FILE"}
+				return &failure.Error{Message: "label takes no arguments", Hint: "it reads standard input: agentwall label < FILE"}
 			}
 			text, err := io.ReadAll(io.LimitReader(c.App.Reader, maxLabelled+1))
 			if err != nil {

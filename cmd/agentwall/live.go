@@ -11,7 +11,9 @@ import (
 
 	"agentwall/internal/cli/attach"
 	"agentwall/internal/control"
-	"agentwall/internal/jail"
+	"agentwall/internal/control/registry"
+	"agentwall/internal/failure"
+	"agentwall/internal/linux/cgroup"
 )
 
 // How long a wall may take to answer a question, and to carry out a change.
@@ -29,7 +31,7 @@ func tellWall(name string, request control.Message) (*control.Reply, error) {
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(changeTimeout))
 	reply, err := conn.Call(request)
-	if _, refused := errors.AsType[*control.Failure](err); err != nil && !refused {
+	if _, refused := errors.AsType[*failure.Error](err); err != nil && !refused {
 		err = fmt.Errorf("wall %s: %w", name, err)
 	}
 	return reply, err
@@ -45,14 +47,14 @@ func findWall(name string) (*control.Conn, error) {
 			name = target.Name
 		}
 	}
-	return control.Find(name)
+	return registry.Find(name)
 }
 
-func ownWalls() ([]control.Entry, error) {
+func ownWalls() ([]registry.Entry, error) {
 	if err := refuseInsideWall(); err != nil {
 		return nil, err
 	}
-	return control.Walls(uint32(os.Geteuid()))
+	return registry.Walls(uint32(os.Geteuid()))
 }
 
 // askWalls sends a request to the named wall or, with no name, to all the caller's walls at once. It returns the
@@ -79,7 +81,7 @@ func askWalls(name string, request control.Message) ([]*control.Reply, error) {
 }
 
 // askEntry returns neither reply nor error for a wall that has ended.
-func askEntry(wall control.Entry, request control.Message) (*control.Reply, error) {
+func askEntry(wall registry.Entry, request control.Message) (*control.Reply, error) {
 	conn, err := wall.Dial()
 	var reply *control.Reply
 	if err == nil {
@@ -87,7 +89,7 @@ func askEntry(wall control.Entry, request control.Message) (*control.Reply, erro
 		_ = conn.SetDeadline(time.Now().Add(queryTimeout))
 		reply, err = conn.Call(request)
 	}
-	if err != nil && !control.Ended(err) {
+	if err != nil && !registry.Ended(err) {
 		return nil, fmt.Errorf("wall %s: %w", wall.Name, err)
 	}
 	return reply, nil
@@ -96,10 +98,10 @@ func askEntry(wall control.Entry, request control.Message) (*control.Reply, erro
 // refuseInsideWall explains what would otherwise look like an empty register. It is a courtesy: the walls
 // themselves turn such a caller away.
 func refuseInsideWall() error {
-	if walled, _ := jail.Walled(os.Getpid()); !walled {
+	if walled, _ := cgroup.Walled(os.Getpid()); !walled {
 		return nil
 	}
-	return &control.Failure{
+	return &failure.Error{
 		Message: "nothing inside a wall can see or change a wall",
 		Hint:    "the operator can run this command from a terminal outside the wall",
 	}

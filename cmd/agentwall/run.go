@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"agentwall/internal/client"
-	"agentwall/internal/control"
+	"agentwall/internal/failure"
 )
 
 func runCommand() *cli.Command {
@@ -31,7 +31,7 @@ Examples:
 		),
 		Action: func(c *cli.Context) error {
 			if c.Args().First() == "" {
-				return &control.Failure{Message: "run needs a command", Hint: "try: agentwall run -- claude"}
+				return &failure.Error{Message: "run needs a command", Hint: "try: agentwall run -- claude"}
 			}
 			options, err := wallOptions(c)
 			if err != nil {
@@ -88,16 +88,16 @@ func wallOptions(c *cli.Context) (client.Options, error) {
 	// An unset shell variable must not pass for a choice: sh would take a blank approver for a yes.
 	for _, name := range []string{"name", "user", "learn", "events", "summary", "pcap", "webhook", "approver"} {
 		if c.IsSet(name) && strings.TrimSpace(c.String(name)) == "" {
-			return options, &control.Failure{Message: "--" + name + " is empty", Hint: "give it a value, or leave it out"}
+			return options, &failure.Error{Message: "--" + name + " is empty", Hint: "give it a value, or leave it out"}
 		}
 	}
 	switch {
 	case options.AskTimeout <= 0:
-		return options, &control.Failure{Message: "--ask-timeout must be more than zero", Hint: "try: --ask-timeout 30s"}
+		return options, &failure.Error{Message: "--ask-timeout must be more than zero", Hint: "try: --ask-timeout 30s"}
 	case options.PinGrace < 0:
-		return options, &control.Failure{Message: "--pin-grace cannot be negative", Hint: "try: --pin-grace 0s"}
+		return options, &failure.Error{Message: "--pin-grace cannot be negative", Hint: "try: --pin-grace 0s"}
 	case options.AskNew && (options.Audit || options.Learn != ""):
-		return options, &control.Failure{
+		return options, &failure.Error{
 			Message: "--ask-new would never ask: --audit and --learn let unlisted names through",
 			Hint:    "use one or the other",
 		}

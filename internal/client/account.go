@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 )
 
 const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -41,7 +42,7 @@ func target(flag string) (*account, error) {
 	case int(a.UID) == os.Geteuid():
 		return nil, nil
 	}
-	return nil, &control.Failure{Message: "only root may use --user", Hint: "leave it out, or use: sudo agentwall run --user " + flag}
+	return nil, &failure.Error{Message: "only root may use --user", Hint: "leave it out, or use: sudo agentwall run --user " + flag}
 }
 
 // lookUp finds a user by name or number. Without cgo, only getent and id can ask NSS.
@@ -55,7 +56,7 @@ func lookUp(who string) (*account, error) {
 	if a == nil {
 		id, ok := parseID(who)
 		if !ok {
-			return nil, &control.Failure{Message: fmt.Sprintf("unknown user %q", who), Hint: "give --user a name that getent passwd knows, or a number"}
+			return nil, &failure.Error{Message: fmt.Sprintf("unknown user %q", who), Hint: "give --user a name that getent passwd knows, or a number"}
 		}
 		return &account{Identity: control.Identity{UID: id, GID: id, Groups: []uint32{id}}, name: who, home: "/", shell: "/bin/sh"}, nil
 	}

@@ -22,6 +22,8 @@ import (
 	"agentwall/internal/client/policyfile"
 	"agentwall/internal/client/terminal"
 	"agentwall/internal/control"
+	"agentwall/internal/control/registry"
+	"agentwall/internal/failure"
 	"agentwall/internal/linux/footprint"
 )
 
@@ -140,7 +142,7 @@ func Run(options Options) (int, error) {
 // setUp does all that comes before the wall. It creates nothing until caught is closed.
 func (r *run) setUp(ctx context.Context, caught <-chan struct{}) (err error) {
 	if r.Name != "" {
-		if err := control.CheckName(r.Name); err != nil {
+		if err := registry.CheckName(r.Name); err != nil {
 			return err
 		}
 	}
@@ -149,7 +151,7 @@ func (r *run) setUp(ctx context.Context, caught <-chan struct{}) (err error) {
 	}
 	if os.Geteuid() == 0 {
 		// First, so that its start-up overlaps ours, and while we still are root.
-		if r.link, err = spawn(); err != nil {
+		if r.link, err = startSupervisor(); err != nil {
 			return err
 		}
 	}
@@ -226,13 +228,13 @@ func (r *run) serve() (int, error) {
 	}()
 
 	var (
-		early          []unix.Signal
-		backlog        []control.Message
-		giveUp         <-chan time.Time
-		fatal          unix.Signal
-		failure, cause error
+		early         []unix.Signal
+		backlog       []control.Message
+		giveUp        <-chan time.Time
+		fatal         unix.Signal
+		failed, cause error
 	)
-	for failure == nil {
+	for failed == nil {
 		select {
 		case s := <-r.signals:
 			if r.wall != "" {
@@ -246,16 +248,16 @@ func (r *run) serve() (int, error) {
 		case m, open := <-inbox:
 			switch {
 			case !open:
-				failure = r.died(<-lost)
+				failed = r.died(<-lost)
 			case m.Failure != nil && r.wall == "":
-				failure = r.explain(m.Failure)
+				failed = r.explain(m.Failure)
 			case m.Failure != nil:
 				cause = m.Failure // an Exit follows
 			case m.Exit != nil:
 				return r.finish(*m.Exit), cause
 			case m.Started != nil:
 				footprint.Settle()
-				if giveUp, failure = nil, r.begin(m); failure == nil {
+				if giveUp, failed = nil, r.begin(m); failed == nil {
 					for _, m := range backlog {
 						r.handle(m)
 					}
@@ -273,13 +275,13 @@ func (r *run) serve() (int, error) {
 	}
 	if r.wall == "" {
 		r.files.abandon()
-		return exitFailed, failure
+		return exitFailed, failed
 	}
 	r.link.Close()
 	summary := r.tally.Summary()
 	summary.Wall, summary.ExitCode = r.wall, exitFailed
 	r.finish(control.Exit{Summary: summary, Signal: int(unix.SIGKILL)})
-	return exitFailed, cmp.Or(cause, failure)
+	return exitFailed, cmp.Or(cause, failed)
 }
 
 // transmit writes the request and then the outbox. A peer that refuses us may hang up before it has read; its
@@ -300,8 +302,8 @@ func (r *run) transmit(request *request) {
 }
 
 func (r *run) died(err error) error {
-	if failure, ok := errors.AsType[*control.Failure](err); ok {
-		return failure
+	if failed, ok := errors.AsType[*failure.Error](err); ok {
+		return failed
 	}
 	cause := ""
 	if !errors.Is(err, io.EOF) && !errors.Is(err, unix.ECONNRESET) {
@@ -309,21 +311,21 @@ func (r *run) died(err error) error {
 	}
 	switch {
 	case r.wall == "":
-		return &control.Failure{Message: "the supervisor ended before the wall was up" + cause, Hint: "see agentwall doctor"}
+		return &failure.Error{Message: "the supervisor ended before the wall was up" + cause, Hint: "see agentwall doctor"}
 	case r.Command == nil:
-		return &control.Failure{Message: "the supervisor died" + cause, Hint: "the cgroup stays closed; attach again to take it over"}
+		return &failure.Error{Message: "the supervisor died" + cause, Hint: "the cgroup stays closed; attach again to take it over"}
 	}
-	return &control.Failure{
+	return &failure.Error{
 		Message: "the supervisor died" + cause + ", and the command was killed with it",
 		Hint:    "the wall held to the end; the kernel's log tells if memory ran out",
 	}
 }
 
 // explain adds what only the client knows to the supervisor's refusal.
-func (r *run) explain(failure *control.Failure) error {
-	if failure.Code == 127 && r.account != nil {
-		failure.Hint = cmp.Or(failure.Hint, fmt.Sprintf(
+func (r *run) explain(failed *failure.Error) error {
+	if failed.Code == 127 && r.account != nil {
+		failed.Hint = cmp.Or(failed.Hint, fmt.Sprintf(
 			"PATH is root's or sudo's, not %s's own: give the command's full path, or run agentwall without sudo", r.account.name))
 	}
-	return failure
+	return failed
 }

@@ -12,27 +12,30 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"syscall"
 	"time"
+
+	"agentwall/internal/control/spawn"
 
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
-	"agentwall/internal/jail"
+	"agentwall/internal/failure"
+	"agentwall/internal/linux/cgroup"
+	"agentwall/internal/linux/rundir"
 	"agentwall/internal/pace"
 )
 
 // A link is a connection to a supervisor.
 type link struct {
 	*control.Conn
-	child *exec.Cmd // the supervisor, where it is our child
+	child *os.Process // the supervisor, where it is our child
 }
 
 // close hangs up, upon which the supervisor ends its wall, and gives a child of ours a moment to finish.
 func (l *link) close() {
 	l.Close()
 	if l.child != nil {
-		pace.Within(5*time.Second, func() { _ = l.child.Wait() })
+		pace.Within(5*time.Second, func() { _, _ = l.child.Wait() })
 	}
 }
 
@@ -48,8 +51,8 @@ func (l *link) hangUp() {
 
 // refuseNesting says plainly what would otherwise surface as a missing capability or socket.
 func refuseNesting() error {
-	if walled, _ := jail.Walled(os.Getpid()); walled {
-		return &control.Failure{
+	if walled, _ := cgroup.Walled(os.Getpid()); walled {
+		return &failure.Error{
 			Message: "this process is already inside a wall, and cannot start another",
 			Hint:    "run the command as it is, under the present wall, or start agentwall from outside",
 		}
@@ -57,29 +60,16 @@ func refuseNesting() error {
 	return nil
 }
 
-// spawn starts a supervisor as our child. Only root can.
-func spawn() (*link, error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+// startSupervisor starts one as our child. Only root can.
+func startSupervisor() (*link, error) {
+	conn, theirs, err := spawn.Pair()
 	if err != nil {
-		return nil, fmt.Errorf("start the supervisor: %w", err)
+		return nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "supervisor"), os.NewFile(uintptr(pair[1]), "client")
-	defer ours.Close()
 	defer theirs.Close()
-	child := &exec.Cmd{
-		Path:        "/proc/self/exe",
-		Args:        []string{"agentwall", "supervise", "--fd", "3"},
-		Env:         []string{"PATH=" + systemPath},
-		Dir:         "/",
-		Stderr:      os.Stderr,
-		ExtraFiles:  []*os.File{theirs},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-	}
-	if err := child.Start(); err != nil {
-		return nil, fmt.Errorf("start the supervisor: %w", err)
-	}
-	conn, err := control.FileConn(ours)
+	child, err := spawn.Supervisor(spawn.Spec{Client: theirs, Stderr: os.Stderr})
 	if err != nil {
+		conn.Close()
 		return nil, err
 	}
 	return &link{Conn: conn, child: child}, nil
@@ -87,13 +77,13 @@ func spawn() (*link, error) {
 
 // reach finds an ordinary user a supervisor: through the daemon, or else through sudo.
 func reach(ctx context.Context) (*link, error) {
-	path := cmp.Or(os.Getenv("AGENTWALL_SOCKET"), control.DaemonSocket)
+	path := cmp.Or(os.Getenv("AGENTWALL_SOCKET"), rundir.DaemonSocket)
 	conn, err := control.Dial(path)
 	if err == nil {
 		// It is about to get our environment and descriptors.
 		if peer, err := conn.Credentials(); err != nil || peer.UID != 0 {
 			conn.Close()
-			return nil, &control.Failure{
+			return nil, &failure.Error{
 				Message: fmt.Sprintf("what listens on %s is not root's, so it is not the daemon", path),
 				Hint:    "check AGENTWALL_SOCKET, or ask root to run: agentwall daemon",
 			}
@@ -105,7 +95,7 @@ func reach(ctx context.Context) (*link, error) {
 		daemon, remedy = "you may not connect to "+path, "ask root to add you to the group of that socket, and log in again"
 	}
 	if conn, err = throughSudo(ctx); err != nil {
-		return nil, &control.Failure{Message: fmt.Sprintf("a wall needs root: %s, and %v", daemon, err), Hint: remedy}
+		return nil, &failure.Error{Message: fmt.Sprintf("a wall needs root: %s, and %v", daemon, err), Hint: remedy}
 	}
 	return &link{Conn: conn}, nil
 }

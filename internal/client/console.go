@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"agentwall/events"
 	"agentwall/internal/client/terminal"
 	"agentwall/internal/pace"
@@ -90,13 +92,13 @@ type eventPrinter struct {
 	allowed bool // show Allow events too
 
 	mu      sync.Mutex
-	lines   *pace.Meter
+	lines   *rate.Limiter
 	skipped int
 	told    bool
 }
 
 func newEventPrinter(console *console, allowed bool) *eventPrinter {
-	return &eventPrinter{console: console, allowed: allowed, lines: pace.NewMeter(lineEvery, burstLines)}
+	return &eventPrinter{console: console, allowed: allowed, lines: rate.NewLimiter(rate.Every(lineEvery), burstLines)}
 }
 
 func (p *eventPrinter) Write(e events.Event) error {
@@ -106,14 +108,13 @@ func (p *eventPrinter) Write(e events.Event) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if e.Type != events.Budget && e.Type != events.Policy && e.Type != events.Approved {
-		if p.lines.Spent() {
+		if !p.lines.Allow() {
 			if p.skipped++; !p.told {
 				p.told = true
 				p.console.note("too many events to show each; --events FILE and agentwall events have them all")
 			}
 			return nil
 		}
-		p.lines.Charge()
 	}
 	p.console.print(report.Line(e, p.console.colour))
 	return nil

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sys/unix"
+	"agentwall/internal/failure"
 
-	"agentwall/internal/control"
+	"golang.org/x/sys/unix"
 )
 
 // An output is a file that records the run.
@@ -77,7 +77,7 @@ func (o *outputs) add(flag string, out *output) error {
 	}
 	other := o.find(out.info)
 	if o.all = append(o.all, out); other != nil && !out.stream {
-		return &control.Failure{Message: fmt.Sprintf("%s and %s are the same file, %s", other.flag, flag, out.Name()), Hint: "give each a file of its own"}
+		return &failure.Error{Message: fmt.Sprintf("%s and %s are the same file, %s", other.flag, flag, out.Name()), Hint: "give each a file of its own"}
 	}
 	return nil
 }
@@ -96,7 +96,7 @@ func (o *outputs) spare(policies []string) error {
 	for _, path := range policies {
 		if info, err := os.Stat(path); err == nil {
 			if out := o.find(info); out != nil {
-				return &control.Failure{Message: fmt.Sprintf("%s would write over the policy %s", out.flag, path), Hint: "give it another file"}
+				return &failure.Error{Message: fmt.Sprintf("%s would write over the policy %s", out.flag, path), Hint: "give it another file"}
 			}
 		}
 	}
@@ -146,14 +146,14 @@ func outputFailure(flag, path string, err error) error {
 	hint := "choose a file that you can write"
 	switch {
 	case errors.Is(err, fs.ErrExist):
-		return &control.Failure{Message: fmt.Sprintf("%s %s: the file exists, and is never overwritten", flag, path), Hint: "give it a new file, or move that one away"}
+		return &failure.Error{Message: fmt.Sprintf("%s %s: the file exists, and is never overwritten", flag, path), Hint: "give it a new file, or move that one away"}
 	case errors.Is(err, fs.ErrNotExist):
 		hint = fmt.Sprintf("create the directory %s first", filepath.Dir(path))
 	}
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
 		err = cause.Err
 	}
-	return &control.Failure{Message: fmt.Sprintf("%s %s: cannot write it: %v", flag, path, err), Hint: hint}
+	return &failure.Error{Message: fmt.Sprintf("%s %s: cannot write it: %v", flag, path, err), Hint: hint}
 }
 
 func (out *output) discard() {

@@ -13,6 +13,7 @@ import (
 
 	"agentwall/internal/client/terminal"
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 )
 
 // An inheritance is what this process got from its parent, and the command would have got in its place.
@@ -33,7 +34,7 @@ func inherit() (*inheritance, error) {
 
 	entries, err := os.ReadDir("/proc/self/fd")
 	if err != nil {
-		return nil, &control.Failure{Message: fmt.Sprintf("list the open descriptors: %v", err), Hint: "mount /proc"}
+		return nil, &failure.Error{Message: fmt.Sprintf("list the open descriptors: %v", err), Hint: "mount /proc"}
 	}
 	for _, entry := range entries {
 		fd, _ := strconv.Atoi(entry.Name())

@@ -7,6 +7,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/internal/pace"
 	"agentwall/internal/report"
 	"agentwall/internal/report/packet"
@@ -34,7 +35,7 @@ func openRecords(options *Options, files *outputs) (r *records, err error) {
 	r = &records{options: options}
 	if options.Webhook != "" {
 		if r.webhook, err = report.Webhook(options.Webhook); err != nil {
-			return nil, &control.Failure{Message: "--webhook: " + err.Error(), Hint: "give it a whole URL, such as https://chat.example.com/hooks/TOKEN"}
+			return nil, &failure.Error{Message: "--webhook: " + err.Error(), Hint: "give it a whole URL, such as https://chat.example.com/hooks/TOKEN"}
 		}
 	}
 	if r.log, err = files.open("--events", options.Events, appendTo); err != nil {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/internal/gate/trust"
 	"agentwall/policy"
 )
@@ -109,7 +110,7 @@ func (r *run) compose() (err error) {
 	if err != nil {
 		// That looks at the directory itself, which the user whom we have become may not be able to.
 		if dir, err = unix.Getwd(); err != nil {
-			return &control.Failure{Message: fmt.Sprintf("find the working directory: %v", err), Hint: "cd to a directory that exists"}
+			return &failure.Error{Message: fmt.Sprintf("find the working directory: %v", err), Hint: "cd to a directory that exists"}
 		}
 	}
 	q.command = &control.Command{

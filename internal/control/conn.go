@@ -184,7 +184,7 @@ func (c *Conn) Await() (size int, err error) {
 // Receive reads the next message. Its files are close-on-exec, and every FileIndex in it is in range. A kind of
 // message that this version does not know has no field set.
 //
-// The error is io.EOF where the peer closed between messages, and a *Failure, fit to send back, where the peer's
+// The error is io.EOF where the peer closed between messages, and a *failure.Error, fit to send back, where the peer's
 // protocol is newer.
 func (c *Conn) Receive() (Message, error) {
 	c.receiving.Lock()
@@ -264,7 +264,7 @@ func (c *Conn) receiveBatch(want int) (fds []int, err error) {
 	return fds, nil
 }
 
-// Call sends a request and waits for its Reply. A refusal is returned as a *Failure.
+// Call sends a request and waits for its Reply. A refusal is returned as a *failure.Error.
 func (c *Conn) Call(request Message) (*Reply, error) {
 	// A peer that refuses us may close before it reads; its reason is still there to be received.
 	sendErr := c.Send(request)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,6 +14,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"agentwall/internal/failure"
 
 	"golang.org/x/sys/unix"
 )
@@ -167,7 +170,7 @@ func TestLengthAloneAllocatesLittle(t *testing.T) {
 
 func TestVersions(t *testing.T) {
 	_, err := decode([]byte(`{"start":"another shape","version":2}`), 0)
-	if failure, ok := errors.AsType[*Failure](err); !ok || failure.Hint == "" {
+	if refused, ok := errors.AsType[*failure.Error](err); !ok || refused.Hint == "" {
 		t.Errorf("a newer version gives %v", err)
 	}
 	m, err := decode([]byte(`{"version":1,"from_the_future":{}}`), 0)
@@ -191,7 +194,7 @@ func TestDeadlineBetweenMessagesIsHarmless(t *testing.T) {
 
 func TestCallHearsARefusalThatCameFirst(t *testing.T) {
 	a, b := pair(t)
-	must(t, b.Send(Message{Failure: &Failure{Message: "go away"}}))
+	must(t, b.Send(Message{Failure: &failure.Error{Message: "go away"}}))
 	b.Close()
 	if _, err := a.Call(Message{Status: &Empty{}}); err == nil || err.Error() != "go away" {
 		t.Errorf("got %v", err)
@@ -216,13 +219,13 @@ func TestPeerThatHasEnded(t *testing.T) {
 		must(t, err)
 		return
 	}
-	r, err := register(filepath.Join(t.TempDir(), "r")).claim(uint32(os.Geteuid()), "")
+	r, err := net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(t.TempDir(), "s")})
 	must(t, err)
 	defer r.Close()
 	child := exec.Command("/proc/self/exe", "-test.run=^TestPeerThatHasEnded$")
-	child.Env = append(os.Environ(), "CONTROL_TEST_DIAL="+r.entry.Socket)
+	child.Env = append(os.Environ(), "CONTROL_TEST_DIAL="+r.Addr().String())
 	must(t, child.Run())
-	sock, err := r.Listener().AcceptUnix()
+	sock, err := r.AcceptUnix()
 	must(t, err)
 	defer sock.Close()
 	if err := NewConn(sock).Inspect(func(Peer) error { return nil }); !errors.Is(err, ErrPeerGone) {
@@ -235,7 +238,7 @@ func TestPinByNumber(t *testing.T) {
 	child := exec.Command("sleep", "100")
 	uid := uint32(os.Geteuid())
 	if uid == 0 {
-		uid = alice
+		uid = 60901
 		child.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid}}
 	}
 	must(t, child.Start())

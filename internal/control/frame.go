@@ -9,6 +9,8 @@ import (
 	"io"
 	"reflect"
 	"slices"
+
+	"agentwall/internal/failure"
 )
 
 // Limits on one message. A Conn starts with the first two; SetLimit narrows them.
@@ -67,7 +69,7 @@ func decode(body []byte, files int) (Message, error) {
 	err := json.Unmarshal(body, &m)
 	// Unmarshal goes on past a field of the wrong type, so the version is known even if the rest has changed shape.
 	if m.Version > Version {
-		return Message{}, &Failure{
+		return Message{}, &failure.Error{
 			Message: fmt.Sprintf("agentwall was upgraded: one side speaks protocol %d and the other only %d", m.Version, Version),
 			Hint:    "restart the daemon (systemctl restart agentwall) and any older wall, or use the agentwall that they run",
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"agentwall/events"
+	"agentwall/internal/failure"
 )
 
 // Walls outlive an upgrade, so these frames must keep their meaning. Add to them, and never edit one.
@@ -83,7 +84,7 @@ func TestVersion1FramesStillDecode(t *testing.T) {
 		},
 		"failure": {
 			`{"version":1,"failure":{"message":"what","hint":"try","code":127}}`, 0,
-			Message{Failure: &Failure{Message: "what", Hint: "try", Code: 127}},
+			Message{Failure: &failure.Error{Message: "what", Hint: "try", Code: 127}},
 		},
 	} {
 		c.want.Version = 1

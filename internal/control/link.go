@@ -1,6 +1,9 @@
 package control
 
-import "agentwall/events"
+import (
+	"agentwall/events"
+	"agentwall/policy"
+)
 
 // Hello says which wall a supervisor's link is for. It is sent once the wall is up, and on each new connection.
 type Hello struct {
@@ -32,4 +35,12 @@ type Terms struct {
 type Applied struct {
 	Serial uint64 `json:"serial"`
 	Error  string `json:"error,omitempty"`
+}
+
+// LoadCeiling parses a ceiling's text. With no source there is no ceiling, and the policy is nil.
+func LoadCeiling(source *Source) (*policy.Policy, error) {
+	if source == nil {
+		return nil, nil
+	}
+	return policy.Load(policy.Source(*source))
 }

@@ -1,4 +1,4 @@
-// Package control is the protocol between clients, supervisors and the daemon, and the register of running walls.
+// Package control is the protocol between clients, supervisors and the daemon.
 //
 // A message never says who sent it: identity comes from the kernel, through Conn.Inspect.
 package control
@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"agentwall/events"
+	"agentwall/internal/failure"
 )
 
 // Version is the protocol's version. New fields and kinds of message do not change it, unless a peer that
@@ -58,8 +59,8 @@ type Message struct {
 	Terms   *Terms   `json:"terms,omitempty"`
 	Applied *Applied `json:"applied,omitempty"`
 
-	Reply   *Reply   `json:"reply,omitempty"`
-	Failure *Failure `json:"failure,omitempty"`
+	Reply   *Reply         `json:"reply,omitempty"`
+	Failure *failure.Error `json:"failure,omitempty"`
 
 	// Files travel beside the frame, and fields of type FileIndex point into them. The receiver owns them.
 	Files []*os.File `json:"-"`
@@ -248,12 +249,3 @@ type Status struct {
 	Pending    int      `json:"pending"`
 	Hidden     []string `json:"hidden,omitempty"` // the host's sockets and socket directories that are out of reach
 }
-
-// A Failure says why something was refused or went wrong, and what to try.
-type Failure struct {
-	Message string `json:"message"`
-	Hint    string `json:"hint,omitempty"`
-	Code    int    `json:"code,omitempty"` // 126 or 127 where the command could not be run; otherwise 125 is meant
-}
-
-func (f *Failure) Error() string { return f.Message }

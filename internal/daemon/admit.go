@@ -13,7 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
-	"agentwall/internal/jail"
+	"agentwall/internal/failure"
+	"agentwall/internal/linux/cgroup"
 )
 
 // firstBytesTimeout is how long a caller may stay silent.
@@ -31,12 +32,14 @@ const (
 )
 
 type refusal struct {
-	cause cause
-	control.Failure
+	cause   cause
+	failure *failure.Error
 }
 
+func (r *refusal) Error() string { return r.failure.Message }
+
 func refuse(why cause, message, hint string) error {
-	return &refusal{why, control.Failure{Message: message, Hint: hint}}
+	return &refusal{why, &failure.Error{Message: message, Hint: hint}}
 }
 
 // serveClient checks a caller and hands it to a new supervisor. The daemon never reads what the caller sent.
@@ -51,14 +54,14 @@ func (d *daemon) serveClient(conn *control.Conn) {
 	}
 	r, ok := errors.AsType[*refusal](err)
 	if !ok {
-		r = &refusal{causeError, control.Failure{Message: "the daemon cannot start a wall: " + err.Error(), Hint: "see journalctl -u agentwall"}}
+		r = &refusal{causeError, &failure.Error{Message: "the daemon cannot start a wall: " + err.Error(), Hint: "see journalctl -u agentwall"}}
 	}
 	d.metrics.refused(r.cause)
-	if d.quiet.allow(time.Now(), 1, 20) {
-		slog.Warn("refused a caller", "uid", who.UID, "why", r.Message)
+	if d.quiet.Allow() {
+		slog.Warn("refused a caller", "uid", who.UID, "why", r.failure.Message)
 	}
 	_ = conn.SetWriteDeadline(time.Now().Add(time.Second))
-	_ = conn.Send(control.Message{Failure: &r.Failure})
+	_ = conn.Send(control.Message{Failure: r.failure})
 }
 
 func (d *daemon) admit(conn *control.Conn, uid uint32) error {
@@ -123,7 +126,7 @@ func checkFree(peer control.Peer, reference string) error {
 }
 
 func checkUnwalled(peer control.Peer) error {
-	walled, err := jail.Walled(peer.PID)
+	walled, err := cgroup.Walled(peer.PID)
 	if err == nil && walled {
 		return refuse(causeWalled, "the daemon refuses a caller that is already inside a wall",
 			"run the command as it is: the wall around it applies")

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
-	"agentwall/internal/jail"
+	"agentwall/internal/linux/cgroup"
 	"agentwall/internal/linux/mountinfo"
 )
 
@@ -37,13 +37,13 @@ func describeCaller(peer control.Peer) (caller, error) {
 	if err != nil {
 		return c, err
 	}
-	mount, err := jail.Cgroup2()
+	mount, err := cgroup.Mount()
 	if err != nil {
 		return c, err
 	}
 	unified, legacy := parseCgroups(string(cgroups))
 	// In a cgroup that was delegated to them, a user could freeze or kill the supervisor.
-	if c.cgroup, err = jail.NearestRootOnly(mount, unified); err != nil {
+	if c.cgroup, err = cgroup.NearestRootOnly(mount, unified); err != nil {
 		return c, err
 	}
 	if len(legacy) > 0 {
@@ -58,7 +58,7 @@ func describeCaller(peer control.Peer) (caller, error) {
 			if i < 0 {
 				continue
 			}
-			dir, err := jail.NearestRootOnly(mounts[i].Point, l.path)
+			dir, err := cgroup.NearestRootOnly(mounts[i].Point, l.path)
 			if err != nil {
 				return c, err
 			}

@@ -12,7 +12,7 @@ import (
 
 	"agentwall/internal/client/policyfile"
 	"agentwall/internal/control"
-	"agentwall/policy"
+	"agentwall/internal/failure"
 )
 
 // applyTimeout is how long a reload waits to hear from running walls. A slower one still gets the new ceiling.
@@ -36,7 +36,7 @@ func readCeiling(path string) (*control.Source, error) {
 		return nil, err
 	}
 	source := &control.Source{Name: text.Name, Data: text.Data}
-	p, err := loadCeiling(source)
+	p, err := control.LoadCeiling(source)
 	if err != nil {
 		return nil, err
 	}
@@ -49,13 +49,6 @@ func readCeiling(path string) (*control.Source, error) {
 	return source, nil
 }
 
-func loadCeiling(source *control.Source) (*policy.Policy, error) {
-	if source == nil {
-		return nil, nil
-	}
-	return policy.Load(policy.Source{Name: source.Name, Data: source.Data})
-}
-
 // reload reads the ceiling again and gives it to every running wall. The warnings name those that did not take it.
 func (d *daemon) reload() (warnings []string, err error) {
 	d.reloading.Lock()
@@ -65,11 +58,9 @@ func (d *daemon) reload() (warnings []string, err error) {
 	if err != nil {
 		slog.Error("the new ceiling is refused, and the old one holds", "err", err)
 		notify(fmt.Sprintf("STATUS=the old ceiling holds, since the new one was refused: %q", err))
-		failure := &control.Failure{Message: err.Error() + "; the old ceiling holds"}
-		if bad, ok := errors.AsType[*policy.Error](err); ok {
-			failure.Hint = bad.Hint
-		}
-		return nil, failure
+		refused := failure.From(err)
+		refused.Message += "; the old ceiling holds"
+		return nil, refused
 	}
 
 	d.mu.Lock()

@@ -18,10 +18,14 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
+	"agentwall/internal/linux/rundir"
 )
 
 // DefaultCeiling is where the ceiling is read from unless Config says otherwise.
@@ -49,7 +53,7 @@ type daemon struct {
 	loop    *events.Loop
 	metrics metrics
 	users   *users
-	quiet   throttle // of log lines that callers can provoke
+	quiet   *rate.Limiter // of log lines that callers can provoke
 
 	reloading sync.Mutex
 
@@ -66,7 +70,7 @@ func Run(ctx context.Context, config Config) error {
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
 
-	d := &daemon{Config: config, users: newUsers(config.Limits), links: map[*attachedLink]struct{}{}}
+	d := &daemon{Config: config, users: newUsers(config.Limits), links: map[*attachedLink]struct{}{}, quiet: rate.NewLimiter(1, 20)}
 	ceiling, err := readCeiling(config.Ceiling)
 	if err != nil {
 		return err
@@ -155,9 +159,9 @@ func notify(state string) {
 
 // Reload asks the daemon that serves socket to read its ceiling again, and waits until running walls have it.
 func Reload(socket string) (warnings []string, err error) {
-	conn, err := control.Dial(linkPath(socket))
+	conn, err := control.Dial(rundir.LinkSocket(socket))
 	if err != nil {
-		return nil, &control.Failure{Message: fmt.Sprintf("cannot reach the daemon: %v", err), Hint: "start it: systemctl start agentwall"}
+		return nil, &failure.Error{Message: fmt.Sprintf("cannot reach the daemon: %v", err), Hint: "start it: systemctl start agentwall"}
 	}
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(2 * applyTimeout))

@@ -5,18 +5,19 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
+
+	"agentwall/internal/control/spawn"
 
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
-	"agentwall/internal/jail"
+	"agentwall/internal/linux/cgroup"
+	"agentwall/internal/linux/rundir"
 )
 
 // groupPrefix, with a uid, names the cgroup that holds a user's supervisors. It lies beside their walls, so the
@@ -29,14 +30,14 @@ func (d *daemon) launch(conn *control.Conn, c caller) error {
 	if err != nil {
 		return err
 	}
-	link, theirs, err := linkPair()
+	link, theirs, err := spawn.Pair()
 	if err != nil {
 		slot.release()
 		return err
 	}
 	defer theirs.Close()
 	group := filepath.Join(c.cgroup, groupPrefix+strconv.FormatUint(uint64(c.UID), 10))
-	process, err := d.spawn(conn, theirs, group, &c)
+	process, err := d.startSupervisor(conn, theirs, group, &c)
 	if err != nil {
 		link.Close()
 		slot.release()
@@ -59,21 +60,7 @@ func (d *daemon) launch(conn *control.Conn, c caller) error {
 	return err
 }
 
-func linkPair() (ours *control.Conn, theirs *os.File, err error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, os.NewSyscallError("socketpair", err)
-	}
-	near, theirs := os.NewFile(uintptr(fds[0]), "link"), os.NewFile(uintptr(fds[1]), "link")
-	defer near.Close()
-	if ours, err = control.FileConn(near); err != nil {
-		theirs.Close()
-		return nil, nil, err
-	}
-	return ours, theirs, nil
-}
-
-func (d *daemon) spawn(conn *control.Conn, link *os.File, group string, c *caller) (*os.Process, error) {
+func (d *daemon) startSupervisor(conn *control.Conn, link *os.File, group string, c *caller) (*os.Process, error) {
 	client, err := conn.File()
 	if err != nil {
 		return nil, err
@@ -100,7 +87,7 @@ func (d *daemon) spawn(conn *control.Conn, link *os.File, group string, c *calle
 }
 
 func (d *daemon) startIn(group string, client, link *os.File) (*os.Process, error) {
-	if err := control.MakeDir(group, 0o755); err != nil {
+	if err := rundir.MakeDir(group, 0o755); err != nil {
 		return nil, err
 	}
 	dir, err := os.Open(group)
@@ -113,20 +100,11 @@ func (d *daemon) startIn(group string, client, link *os.File) (*os.Process, erro
 		_, _ = fmt.Fprint(limit, d.Limits.Memory)
 		limit.Close()
 	}
-	cmd := &exec.Cmd{
-		// Our own image, even after an upgrade has replaced the file.
-		Path:        "/proc/self/exe",
-		Args:        []string{"agentwall", "supervise", "--fd", "3", "--link", "4"},
-		Env:         []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"},
-		Dir:         "/",
-		ExtraFiles:  []*os.File{client, link},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: int(dir.Fd())},
-	}
+	spec := spawn.Spec{Client: client, Link: link, Cgroup: dir}
 	if toJournal() {
-		cmd.Stderr = os.Stderr // unlike a pipe or a terminal, it outlasts us
+		spec.Stderr = os.Stderr // unlike a pipe or a terminal, it outlasts us
 	}
-	err = cmd.Start()
-	return cmd.Process, err
+	return spawn.Supervisor(spec)
 }
 
 // onSpareThread runs f on a thread that ends with it, so that f may change the thread for good.
@@ -177,7 +155,7 @@ func (d *daemon) shed(c *caller) error {
 func groupOf(pid int) string {
 	text, _ := os.ReadFile(procDir(pid) + "/cgroup")
 	path, _ := parseCgroups(string(text))
-	mount, err := jail.Cgroup2()
+	mount, err := cgroup.Mount()
 	if err != nil || !strings.HasPrefix(filepath.Base(path), groupPrefix) {
 		return ""
 	}

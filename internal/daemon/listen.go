@@ -9,10 +9,11 @@ import (
 	"path/filepath"
 	"sync"
 
+	"agentwall/internal/failure"
+	"agentwall/internal/linux/rundir"
+
 	"github.com/coreos/go-systemd/v22/activation"
 	"golang.org/x/sys/unix"
-
-	"agentwall/internal/control"
 )
 
 // sockets are the daemon's two listeners. Supervisors have one to themselves, so that a crowd of callers cannot
@@ -22,8 +23,6 @@ type sockets struct {
 	lock           *os.File
 	closing        sync.Once
 }
-
-func linkPath(socket string) string { return socket + ".link" }
 
 func listen(path string) (_ *sockets, err error) {
 	s := new(sockets)
@@ -41,16 +40,16 @@ func listen(path string) (_ *sockets, err error) {
 	if path, err = filepath.Abs(path); err != nil {
 		return nil, err
 	}
-	if err := control.MakeDir(filepath.Dir(path), 0o755); err != nil {
+	if err := rundir.MakeDir(filepath.Dir(path), 0o755); err != nil {
 		return nil, err
 	}
 	if s.lock, err = os.OpenFile(path+".lock", os.O_RDONLY|os.O_CREATE|unix.O_NOFOLLOW, 0o600); err != nil {
 		return nil, err
 	}
 	if err := unix.Flock(int(s.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		return nil, &control.Failure{Message: "another daemon is serving " + path, Hint: "see systemctl status agentwall, or choose another --socket"}
+		return nil, &failure.Error{Message: "another daemon is serving " + path, Hint: "see systemctl status agentwall, or choose another --socket"}
 	}
-	if s.links, err = bind(linkPath(path), 0o600); err != nil {
+	if s.links, err = bind(rundir.LinkSocket(path), 0o600); err != nil {
 		return nil, err
 	}
 	if s.clients == nil {
@@ -83,7 +82,7 @@ func bind(path string, mode fs.FileMode) (*net.UnixListener, error) {
 		}
 		if conn, err := net.DialUnix("unix", nil, addr); err == nil {
 			conn.Close()
-			return nil, &control.Failure{Message: path + " is in use", Hint: "see systemctl status agentwall.socket, or choose another --socket"}
+			return nil, &failure.Error{Message: path + " is in use", Hint: "see systemctl status agentwall.socket, or choose another --socket"}
 		}
 		_ = os.Remove(path)
 	}

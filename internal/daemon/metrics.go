@@ -13,6 +13,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/policy"
 )
 
@@ -99,7 +100,7 @@ func (m *metrics) text(walls int, lostInSinks uint64) string {
 func (d *daemon) serveMetrics(addr string) (*http.Server, error) {
 	listener, err := net.Listen("tcp", addr)
 	if err != nil {
-		return nil, &control.Failure{Message: "serve metrics: " + err.Error(), Hint: "--metrics takes an address such as 127.0.0.1:9464"}
+		return nil, &failure.Error{Message: "serve metrics: " + err.Error(), Hint: "--metrics takes an address such as 127.0.0.1:9464"}
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {

@@ -14,6 +14,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/control/registry"
 	"agentwall/internal/report"
 )
 
@@ -24,7 +25,7 @@ type wallID struct {
 }
 
 func newWallID(hello control.Hello) wallID {
-	return wallID{hello.UID, control.UserName(hello.UID), hello.Wall}
+	return wallID{hello.UID, registry.UserName(hello.UID), hello.Wall}
 }
 
 func (w wallID) String() string { return w.user + "/" + w.name }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"agentwall/events"
+	"agentwall/internal/pace"
 )
 
 // Limits hold for each user, over all their walls.
@@ -25,8 +26,7 @@ const (
 )
 
 const (
-	maxPending   = 256 // connections of one user that have no supervisor yet
-	burstSeconds = 10  // a user may spend this many seconds' events at once
+	maxPending = 256 // connections of one user that have no supervisor yet
 )
 
 // users keeps the account of each user who has a connection or a wall. It is safe for concurrent use.
@@ -36,7 +36,7 @@ type users struct {
 	mu      sync.Mutex
 	pending map[uint32]int
 	slots   map[uint32]map[*slot]struct{}
-	shares  map[uint32]*shares
+	shares  map[uint32]*pace.Shares
 }
 
 // A slot is one supervisor's place among its user's walls.
@@ -47,7 +47,7 @@ type slot struct {
 }
 
 func newUsers(limits Limits) *users {
-	return &users{limits: limits, pending: map[uint32]int{}, slots: map[uint32]map[*slot]struct{}{}, shares: map[uint32]*shares{}}
+	return &users{limits: limits, pending: map[uint32]int{}, slots: map[uint32]map[*slot]struct{}{}, shares: map[uint32]*pace.Shares{}}
 }
 
 // enter counts a connection until done is called.
@@ -129,9 +129,9 @@ func (u *users) mayLog(uid uint32, kind events.Type, now time.Time) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.shares[uid] == nil {
-		u.shares[uid] = new(shares)
+		u.shares[uid] = pace.NewShares(u.limits.EventRate)
 	}
-	return u.shares[uid].allow(kind, now, u.limits.EventRate)
+	return u.shares[uid].Allow(kind, now)
 }
 
 // overMemory returns, for each user whose supervisors together hold too much, the largest of them.
@@ -182,40 +182,4 @@ func privateMemory(pid int) int64 {
 		return 0
 	}
 	return (resident - shared) * int64(os.Getpagesize())
-}
-
-// shares give each class of event an allowance of its own, so that allowed traffic cannot crowd out a denial, nor
-// denials an approval or an exhausted budget.
-type shares struct{ allowed, denied, other throttle }
-
-func (s *shares) allow(kind events.Type, now time.Time, perSecond int) bool {
-	share := &s.other
-	switch kind {
-	case events.Allow:
-		share = &s.allowed
-	case events.Deny, events.Untrusted:
-		share = &s.denied
-	default:
-	}
-	return share.allow(now, float64(perSecond), float64(perSecond)*burstSeconds)
-}
-
-// A throttle is a token bucket. The zero value is full, and it is safe for concurrent use.
-type throttle struct {
-	mu    sync.Mutex
-	spent float64
-	last  time.Time
-}
-
-func (t *throttle) allow(now time.Time, perSecond, burst float64) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if now.After(t.last) {
-		t.spent, t.last = max(0, t.spent-now.Sub(t.last).Seconds()*perSecond), now
-	}
-	if t.spent+1 > burst {
-		return false
-	}
-	t.spent++
-	return true
 }

@@ -9,6 +9,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 )
 
 const (
@@ -74,11 +75,7 @@ func (d *daemon) adopt(conn *control.Conn) {
 func answer(conn *control.Conn, warnings []string, err error) {
 	m := control.Message{Reply: &control.Reply{Warnings: warnings}}
 	if err != nil {
-		failure, ok := errors.AsType[*control.Failure](err)
-		if !ok {
-			failure = &control.Failure{Message: err.Error()}
-		}
-		m = control.Message{Failure: failure}
+		m = control.Message{Failure: failure.From(err)}
 	}
 	_ = conn.SetWriteDeadline(time.Now().Add(linkTimeout))
 	_ = conn.Send(m)

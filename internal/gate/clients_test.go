@@ -15,6 +15,7 @@ import (
 	"agentwall/internal/gate/trust"
 	"agentwall/internal/jail"
 	"agentwall/internal/lab/labtest"
+	"agentwall/internal/linux/cgroup"
 )
 
 const fetchVariable = "GATE_TEST_FETCH"
@@ -29,8 +30,8 @@ func fetch(url string) {
 // inJail runs a shell script in a wall's file system, with no hooks, and returns what it printed.
 func inJail(t *testing.T, script string, env []string, files []trust.File) string {
 	t.Helper()
-	cgroup := must(jail.NewCgroup(os.Getpid(), fmt.Sprint("gate-test-", os.Getpid())))
-	defer func() { _ = cgroup.Remove() }()
+	group := must(cgroup.New(os.Getpid(), fmt.Sprint("gate-test-", os.Getpid())))
+	defer func() { _ = group.Remove() }()
 	output := must(os.Create(filepath.Join(t.TempDir(), "output")))
 	defer output.Close()
 	null := must(os.Open(os.DevNull))
@@ -41,7 +42,7 @@ func inJail(t *testing.T, script string, env []string, files []trust.File) strin
 			Env:  [][]byte{[]byte("PATH=" + os.Getenv("PATH"))}, Dir: []byte(t.TempDir()),
 			Descriptors: []control.Descriptor{{Number: 0, File: 1}, {Number: 1}, {Number: 2}},
 		},
-		Files: []*os.File{output, null}, Cgroup: cgroup, Env: env,
+		Files: []*os.File{output, null}, Cgroup: group, Env: env,
 		Overlays: append(files, jail.Overlay{Path: "/etc/hosts", Data: []byte("127.0.0.2 app.test\n")}),
 	}))
 	defer j.Close()

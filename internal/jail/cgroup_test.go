@@ -17,7 +17,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
+	"agentwall/internal/linux/cgroup"
+	"agentwall/internal/linux/rundir"
 )
+
+const recordDir = rundir.Path + "/cgroups"
 
 func sleeper() *control.Command {
 	return &control.Command{Argv: [][]byte{[]byte("sleep"), []byte("600")}, Dir: []byte("/")}
@@ -27,19 +31,17 @@ func sleeper() *control.Command {
 func plainCgroup(t *testing.T) string {
 	t.Helper()
 	needRoot(t)
-	chain, err := ancestry(os.Getpid())
+	beside, err := cgroup.New(os.Getpid(), "beside")
 	must(t, err)
-	parent, err := nearestRootOnly(chain)
-	must(t, err)
-	dir := filepath.Join(parent, "jail-test-"+rand.Text())
-	must(t, os.Mkdir(dir, 0o755))
-	t.Cleanup(func() { must(t, destroy(dir, killTimeout)) })
+	dir := filepath.Join(filepath.Dir(beside.Path()), "jail-test-"+rand.Text())
+	must(t, beside.Remove(), os.Mkdir(dir, 0o755))
+	t.Cleanup(func() { must(t, cgroup.Destroy(dir, 10*time.Second)) })
 	return dir
 }
 
-func startIn(t *testing.T, cgroup string, cmd *exec.Cmd) {
+func startIn(t *testing.T, group string, cmd *exec.Cmd) {
 	t.Helper()
-	dir, err := os.Open(cgroup)
+	dir, err := os.Open(group)
 	must(t, err)
 	defer dir.Close()
 	cmd.SysProcAttr = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: number(dir)}
@@ -47,16 +49,16 @@ func startIn(t *testing.T, cgroup string, cmd *exec.Cmd) {
 	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
 }
 
-func sleepIn(t *testing.T, cgroup string) int {
+func sleepIn(t *testing.T, group string) int {
 	t.Helper()
 	cmd := exec.Command("sleep", "600")
-	startIn(t, cgroup, cmd)
+	startIn(t, group, cmd)
 	return cmd.Process.Pid
 }
 
-func children(t *testing.T, cgroup string) []string {
+func children(t *testing.T, group string) []string {
 	t.Helper()
-	found, err := filepath.Glob(cgroup + "/" + cgroupPrefix + "*")
+	found, err := filepath.Glob(group + "/agentwall-*")
 	must(t, err)
 	return found
 }
@@ -65,7 +67,7 @@ func TestCgroupPlacement(t *testing.T) {
 	slice := plainCgroup(t)
 	must(t, os.MkdirAll(slice+"/session", 0o755), os.MkdirAll(slice+"/delegated/roots", 0o755), os.Chown(slice+"/delegated", int(user.UID), 0))
 	for caller, want := range map[string]string{"/session": "/session", "/delegated/roots": ""} {
-		c, err := NewCgroup(sleepIn(t, slice+caller), "../a name\n")
+		c, err := cgroup.New(sleepIn(t, slice+caller), "../a name\n")
 		must(t, err)
 		if got := filepath.Dir(c.Path()); got != slice+want {
 			t.Errorf("for a caller in %s, the parent is %s", caller, got)
@@ -79,11 +81,11 @@ func TestWalledAndRemove(t *testing.T) {
 	outside := sleepIn(t, plain)
 	check := func(pid int, want bool) {
 		t.Helper()
-		if got, err := Walled(pid); got != want || err != nil {
+		if got, err := cgroup.Walled(pid); got != want || err != nil {
 			t.Errorf("Walled is %v, %v; want %v", got, err, want)
 		}
 	}
-	c, err := NewCgroup(outside, "w")
+	c, err := cgroup.New(outside, "w")
 	must(t, err, os.MkdirAll(c.Path()+"/a/b", 0o755))
 	check(sleepIn(t, c.Path()+"/a/b"), true)
 	check(outside, false)
@@ -92,7 +94,7 @@ func TestWalledAndRemove(t *testing.T) {
 		t.Errorf("left %q", left)
 	}
 
-	attached, err := OpenCgroup(plain)
+	attached, err := cgroup.Open(plain)
 	must(t, err)
 	defer attached.Close()
 	must(t, attached.Mark("attached"), sweep())
@@ -102,7 +104,7 @@ func TestWalledAndRemove(t *testing.T) {
 	}
 	must(t, attached.Unmark(), attached.Unmark())
 	check(outside, false)
-	if _, err := OpenCgroup("/tmp"); err == nil {
+	if _, err := cgroup.Open("/tmp"); err == nil {
 		t.Error("/tmp was taken for a cgroup")
 	}
 }
@@ -110,7 +112,7 @@ func TestWalledAndRemove(t *testing.T) {
 func TestNoLeavingTheCgroup(t *testing.T) {
 	eachUser(t, func(t *testing.T, b *box) {
 		other := plainCgroup(t)
-		mount, err := Cgroup2()
+		mount, err := cgroup.Mount()
 		must(t, err)
 		inner := strings.TrimPrefix(other, mount)
 		b.mkdir("/tmp/second")
@@ -123,7 +125,7 @@ func TestNoLeavingTheCgroup(t *testing.T) {
 		for _, top := range []string{mount, "/tmp/second"} {
 			guard("echo 0 >" + top + inner + "/cgroup.procs")
 			guard(probePath + " clone-into " + top + inner)
-			b.want("("+probePath+" clone-into "+top+" || cat /proc/self/cgroup) | grep ^0::", "0::/")
+			b.want("("+probePath+" clone-into "+top+" || cat /proc/self/group) | grep ^0::", "0::/")
 		}
 		// Mounted afresh, the hierarchy starts at the wall's cgroup.
 		b.want(fmt.Sprint(probePath, " nested ", unix.CLONE_NEWCGROUP, " mount-and-open cgroup2 /tmp ", inner, "/cgroup.procs"), unix.ENOENT.Error()+"\nexit status 1")
@@ -133,13 +135,13 @@ func TestNoLeavingTheCgroup(t *testing.T) {
 }
 
 // supervisor starts the probe of that name in a cgroup.
-func supervisor(t *testing.T, name, cgroup string) (*exec.Cmd, io.Closer, *bufio.Reader) {
+func supervisor(t *testing.T, name, group string) (*exec.Cmd, io.Closer, *bufio.Reader) {
 	t.Helper()
 	cmd := exec.Command(probePath, name)
 	in, errIn := cmd.StdinPipe()
 	out, errOut := cmd.StdoutPipe()
 	must(t, errIn, errOut)
-	startIn(t, cgroup, cmd)
+	startIn(t, group, cmd)
 	return cmd, in, bufio.NewReader(out)
 }
 
@@ -184,10 +186,10 @@ func eventually(t *testing.T, what string, done func() bool) {
 
 func TestWallEndsWithItsSupervisor(t *testing.T) {
 	cmd, _, out := supervisor(t, "supervise", plainCgroup(t))
-	cgroup, err := out.ReadString('\n')
+	group, err := out.ReadString('\n')
 	must(t, err)
 	empty := func() bool {
-		events, err := os.ReadFile(strings.TrimSpace(cgroup) + "/cgroup.events")
+		events, err := os.ReadFile(strings.TrimSpace(group) + "/cgroup.events")
 		must(t, err)
 		return strings.Contains(string(events), "populated 0")
 	}
@@ -204,14 +206,14 @@ func TestSweepBesideNewCgroup(t *testing.T) {
 	for range 4 {
 		group.Go(func() {
 			for range 50 {
-				c, err := NewCgroup(caller, "race")
+				c, err := cgroup.New(caller, "race")
 				if err != nil {
 					t.Error(err)
 					return
 				}
 				swept := sweep()
 				_, kept := os.Stat(c.Path())
-				_, recorded := os.Stat(c.record.Name())
+				_, recorded := os.Stat(filepath.Join(recordDir, filepath.Base(c.Path())))
 				if removed := c.Remove(); swept != nil || kept != nil || recorded != nil || removed != nil {
 					t.Error(swept, kept, recorded, removed)
 				}
@@ -248,6 +250,6 @@ func TestDropPrivileges(t *testing.T) {
 }
 
 func sweep() error {
-	_, err := Sweep()
+	_, err := cgroup.Sweep()
 	return err
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/internal/jail/seccomp"
 	"agentwall/internal/linux/creds"
 	"agentwall/internal/linux/envlist"
@@ -231,16 +232,16 @@ func (c *child) release() error {
 	errno, name := unix.Errno(m.Errno), c.plan.Command.Argv[0]
 	switch {
 	case int(m.Step) < len(c.steps) && c.steps[m.Step].what == enterDir:
-		return &control.Failure{
+		return &failure.Error{
 			Message: fmt.Sprintf("%s %s as user %d: %v", enterDir, c.plan.Command.Dir, c.plan.User.UID, errno),
 			Hint:    "start from a directory that this user can reach by its path, and that the wall does not hide",
 		}
 	case int(m.Step) < len(c.steps):
 		return fmt.Errorf("%s: %w", c.steps[m.Step].what, errno)
 	case !errors.Is(errno, unix.ENOENT):
-		return &control.Failure{Message: fmt.Sprintf("%s: %v", name, errno), Code: 126}
+		return &failure.Error{Message: fmt.Sprintf("%s: %v", name, errno), Code: 126}
 	case slices.Contains(name, '/'):
-		return &control.Failure{Message: fmt.Sprintf("%s: %v", name, errno), Code: 127}
+		return &failure.Error{Message: fmt.Sprintf("%s: %v", name, errno), Code: 127}
 	}
-	return &control.Failure{Message: fmt.Sprintf("%s: command not found", name), Code: 127}
+	return &failure.Error{Message: fmt.Sprintf("%s: command not found", name), Code: 127}
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 )
 
 func TestInheritance(t *testing.T) {
@@ -109,7 +110,7 @@ func TestLookup(t *testing.T) {
 	}
 	for name, want := range map[string]int{"absent": 127, "": 127, "./absent": 127, "secret": 127, "plain": 126, "./a": 126, "roots/secret": 126} {
 		_, err := b.try(name)
-		if f, ok := errors.AsType[*control.Failure](err); !ok || f.Code != want {
+		if f, ok := errors.AsType[*failure.Error](err); !ok || f.Code != want {
 			t.Errorf("%q: got %#v, want code %d", name, err, want)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/lab/labtest"
+	"agentwall/internal/linux/cgroup"
 )
 
 func TestInitIsOutOfReach(t *testing.T) {
@@ -137,7 +138,7 @@ func TestInheritedDoors(t *testing.T) {
 	must(t, err)
 	process, err := unix.PidfdOpen(os.Getpid(), 0)
 	must(t, err)
-	mount, err := Cgroup2()
+	mount, err := cgroup.Mount()
 	must(t, err)
 	for _, f := range []*os.File{
 		os.NewFile(uintptr(network), "network"), os.NewFile(uintptr(process), "process"),

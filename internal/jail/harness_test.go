@@ -17,6 +17,7 @@ import (
 
 	"agentwall/internal/control"
 	"agentwall/internal/lab/labtest"
+	"agentwall/internal/linux/cgroup"
 )
 
 const (
@@ -179,7 +180,7 @@ type run struct {
 	*Jail
 	Started
 	t      testing.TB
-	cgroup *Cgroup
+	cgroup *cgroup.Cgroup
 	in     *os.File
 	out    *bufio.Reader
 }
@@ -207,7 +208,7 @@ func (b *box) prepare(argv ...string) (*run, error) {
 		own.inherit(1, stdout)
 		own.inherit(2, stdout)
 	}
-	own.Cgroup, err = NewCgroup(os.Getpid(), "test")
+	own.Cgroup, err = cgroup.New(os.Getpid(), "test")
 	must(b.t, err)
 	r := &run{t: b.t, cgroup: own.Cgroup, in: in, out: bufio.NewReader(out)}
 	b.t.Cleanup(func() {

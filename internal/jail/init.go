@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/internal/jail/view"
 	"agentwall/internal/linux/creds"
 )
@@ -53,7 +54,7 @@ func launch(supervisor *os.File) (pid int, ok bool) {
 		err = c.release()
 	}
 	if err != nil && !errors.As(err, &r.Failure) {
-		r.Failure = &control.Failure{Message: err.Error()}
+		r.Failure = &failure.Error{Message: err.Error()}
 	}
 	sent := sendReport(supervisor, r, term.master)
 	unix.Close(term.master)

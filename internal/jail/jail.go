@@ -22,7 +22,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/internal/jail/view"
+	"agentwall/internal/linux/cgroup"
+	"agentwall/internal/linux/rundir"
 	"agentwall/internal/linux/unixsock"
 )
 
@@ -38,7 +41,7 @@ type Spec struct {
 	// that a pipe ends when the command closes it.
 	Files    []*os.File
 	User     control.Identity
-	Cgroup   *Cgroup // from NewCgroup
+	Cgroup   *cgroup.Cgroup // from cgroup.New
 	Overlays []Overlay
 	Env      []string // KEY=value, set over the command's
 }
@@ -116,13 +119,13 @@ func startInit(spec Spec) (*Jail, error) {
 			Setsid:      true,
 			Cloneflags:  unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWCGROUP,
 			UseCgroupFD: true,
-			CgroupFD:    number(spec.Cgroup.dir),
+			CgroupFD:    number(spec.Cgroup.File()),
 		},
 	})
 	runtime.KeepAlive(spec)
 	if err != nil {
 		conn.Close()
-		return nil, &control.Failure{
+		return nil, &failure.Error{
 			Message: "start the wall's init in new namespaces: " + err.Error(),
 			Hint:    "`agentwall doctor` shows what this machine lacks",
 		}
@@ -142,10 +145,10 @@ func number(f *os.File) int {
 func newPlan(spec Spec, initPID int) (p plan, err error) {
 	p = plan{Command: *spec.Command, User: spec.User, Overlays: spec.Overlays, Files: len(spec.Files), PID: initPID}
 	p.Command.Env = overrideEnv(p.Command.Env, spec.Env)
-	if p.Command.Limits, err = capLimits(p.Command.Limits, spec.Cgroup.caller); err != nil {
+	if p.Command.Limits, err = capLimits(p.Command.Limits, spec.Cgroup.Caller()); err != nil {
 		return p, err
 	}
-	if p.Cgroups, err = ownCgroups(spec.Cgroup); err != nil {
+	if p.Cgroups, err = spec.Cgroup.Directories(); err != nil {
 		return p, err
 	}
 	if p.Bound, err = unixsock.List(); err != nil {
@@ -153,7 +156,7 @@ func newPlan(spec Spec, initPID int) (p plan, err error) {
 	}
 	// Other walls' sockets go with their directory, and hundreds of them would slow each start.
 	p.Bound = slices.DeleteFunc(p.Bound, func(s unixsock.Socket) bool {
-		return !s.Abstract && strings.HasPrefix(path.Clean(string(s.Name)), view.RunDir+"/")
+		return !s.Abstract && strings.HasPrefix(path.Clean(string(s.Name)), rundir.Path+"/")
 	})
 	unixsock.Locate(p.Bound)
 	// The last field is the newest process id. Start a little beyond it, past the threads that are about to start.
@@ -167,7 +170,7 @@ func newPlan(spec Spec, initPID int) (p plan, err error) {
 	return p, nil
 }
 
-// Start lets the command run. If it cannot, the error is a *control.Failure, whose Code is 126 or 127 where a shell's
+// Start lets the command run. If it cannot, the error is a *failure.Error, whose Code is 126 or 127 where a shell's
 // would be.
 func (j *Jail) Start() (Started, error) {
 	<-j.planned
@@ -176,7 +179,7 @@ func (j *Jail) Start() (Started, error) {
 	reader := ptyReader{conn: j.conn}
 	r, err := receive[report](&reader)
 	if err != nil {
-		r.Failure = &control.Failure{Message: "the wall's init ended before the command started: " + err.Error()}
+		r.Failure = &failure.Error{Message: "the wall's init ended before the command started: " + err.Error()}
 	}
 	if r.Failure != nil {
 		reader.pty.Close()

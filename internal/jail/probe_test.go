@@ -9,6 +9,9 @@ import (
 	"syscall"
 	"unsafe"
 
+	"agentwall/internal/linux/cgroup"
+	"agentwall/internal/linux/creds"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -114,13 +117,13 @@ func bindUnix(name string, kind int) (int, error) {
 
 // supervise runs a command that sleeps, prints its cgroup, and when standard input ends, takes it all down.
 func supervise(drop bool) error {
-	cgroup, err := NewCgroup(os.Getpid(), "supervised")
+	cgroup, err := cgroup.New(os.Getpid(), "supervised")
 	if err != nil {
 		return err
 	}
 	j, err := Prepare(Spec{Command: sleeper(), User: user, Cgroup: cgroup})
 	if err == nil && drop {
-		err = DropPrivileges(user)
+		err = creds.DropPrivileges(user)
 	}
 	if err != nil {
 		return err

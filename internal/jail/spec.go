@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 func check(spec Spec) error {
 	c := spec.Command
 	switch {
-	case spec.Cgroup == nil || spec.Cgroup.record == nil:
+	case spec.Cgroup == nil || spec.Cgroup.Caller() == 0:
 		return errors.New("a command needs a cgroup of its own")
 	case c == nil || len(c.Argv) == 0:
 		return errors.New("no command was given")
@@ -91,7 +92,7 @@ func wayOut(fd int) string {
 }
 
 func refuseDescriptor(number int, why string) error {
-	return &control.Failure{
+	return &failure.Error{
 		Message: fmt.Sprintf("descriptor %d %s, and would lead out of the wall", number, why),
 		Hint:    fmt.Sprintf("close it for this command with %d<&-", number),
 	}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/internal/linux/unixsock"
 )
 
@@ -44,7 +45,7 @@ type report struct {
 	PID      int
 	Hidden   []string
 	Warnings []string
-	Failure  *control.Failure
+	Failure  *failure.Error
 }
 
 type message interface {

@@ -4,19 +4,21 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
-func TestMeter(t *testing.T) {
+func TestRestKeepsToTheRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m := NewMeter(time.Second/10, 50)
+		m := rate.NewLimiter(10, 50)
 		takes := func(pieces int, want time.Duration) {
 			t.Helper()
 			start := time.Now()
 			for range pieces {
-				m.Rest()
-				m.Charge()
+				Rest(m)
+				m.Reserve()
 			}
-			if got := time.Since(start) + m.Debt(); got != want {
+			if got := time.Since(start) + Debt(m); got != want {
 				t.Errorf("%d pieces took %v, want %v", pieces, got, want)
 			}
 		}

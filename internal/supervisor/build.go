@@ -11,11 +11,14 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/control/registry"
 	"agentwall/internal/enforcer/dnswatch"
 	"agentwall/internal/enforcer/pins"
+	"agentwall/internal/failure"
 	"agentwall/internal/gate"
 	"agentwall/internal/gate/approval"
-	"agentwall/internal/jail"
+	"agentwall/internal/linux/cgroup"
+	"agentwall/internal/linux/creds"
 	"agentwall/loader"
 	"agentwall/policy"
 )
@@ -39,7 +42,7 @@ func (w *wall) build(conn *control.Conn) (started control.Message, err error) {
 	}
 	w.rules.Store(rules)
 
-	if w.registration, err = control.Register(w.owner.UID, w.start.Name); err != nil {
+	if w.registration, err = registry.Register(w.owner.UID, w.start.Name); err != nil {
 		return started, err
 	}
 	w.status = control.Status{Wall: w.registration.Name(), UID: w.owner.UID, Started: time.Now(), Audit: w.start.Audit}
@@ -49,7 +52,7 @@ func (w *wall) build(conn *control.Conn) (started control.Message, err error) {
 	if w.start.Command != nil {
 		err = w.prepareJail(conn, request.Files)
 	} else {
-		w.cgroup, err = jail.OpenCgroup(w.start.Cgroup)
+		w.cgroup, err = cgroup.Open(w.start.Cgroup)
 	}
 	if err != nil {
 		return started, err
@@ -65,7 +68,7 @@ func (w *wall) build(conn *control.Conn) (started control.Message, err error) {
 			return started, err
 		}
 	}
-	if err := jail.DropPrivileges(w.owner); err != nil {
+	if err := creds.DropPrivileges(w.owner); err != nil {
 		return started, err
 	}
 	w.serve()
@@ -82,7 +85,7 @@ func (w *wall) build(conn *control.Conn) (started control.Message, err error) {
 // sweep clears what dead supervisors left. It looks at every wall on the host, so the command does not wait for it.
 // What it cannot clear is still closed.
 func sweep() {
-	removed, _ := jail.Sweep()
+	removed, _ := cgroup.Sweep()
 	_ = loader.ReapCgroups(removed)
 }
 
@@ -152,8 +155,8 @@ func (w *wall) raiseHooks(loaded func() (*loader.Hooks, error), rules *rules) (e
 }
 
 // machineFailure adds a remedy, if it has none, to an error that comes from the kernel or from our privileges.
-func machineFailure(err error) *control.Failure {
-	f := failure(err)
+func machineFailure(err error) *failure.Error {
+	f := failure.From(err)
 	if f.Hint == "" {
 		f.Hint = "`agentwall doctor` shows what this machine lacks, and how to mend it"
 	}

@@ -4,7 +4,8 @@ import (
 	"fmt"
 
 	"agentwall/internal/control"
-	"agentwall/internal/jail"
+	"agentwall/internal/failure"
+	"agentwall/internal/linux/cgroup"
 )
 
 // admit decides whether the client may have the wall that it asked for, and whose wall that is.
@@ -27,9 +28,9 @@ func (w *wall) admit(conn *control.Conn) error {
 	command := w.start.Command
 	switch {
 	case c.UID != 0 && command == nil:
-		return &control.Failure{Message: "only root may wall an existing cgroup", Hint: "use sudo"}
+		return &failure.Error{Message: "only root may wall an existing cgroup", Hint: "use sudo"}
 	case c.UID != 0 && command.User != nil:
-		return &control.Failure{Message: "only root may run a command as another user", Hint: "leave out --user"}
+		return &failure.Error{Message: "only root may run a command as another user", Hint: "leave out --user"}
 	case command != nil && command.User != nil:
 		w.owner = *command.User
 	}
@@ -37,12 +38,12 @@ func (w *wall) admit(conn *control.Conn) error {
 }
 
 func refuseWalled(peer control.Peer) error {
-	walled, err := jail.Walled(peer.PID)
+	walled, err := cgroup.Walled(peer.PID)
 	if err != nil {
 		return fmt.Errorf("cannot tell whether the caller is inside a wall: %w", err)
 	}
 	if walled {
-		return &control.Failure{Message: "nothing inside a wall may start or control one", Hint: "run this from outside the wall"}
+		return &failure.Error{Message: "nothing inside a wall may start or control one", Hint: "run this from outside the wall"}
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 )
 
 const (
@@ -107,7 +108,7 @@ func (c *clientLink) reread() ([]control.Source, error) {
 		}
 		return sources.Policy, nil
 	case <-time.After(rereadTimeout):
-		return nil, &control.Failure{Message: "the wall's agentwall process did not read the policy in time", Hint: "if it is suspended, resume it with fg or bg"}
+		return nil, &failure.Error{Message: "the wall's agentwall process did not read the policy in time", Hint: "if it is suspended, resume it with fg or bg"}
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"agentwall/internal/control"
 	"agentwall/internal/gate/trust"
 	"agentwall/internal/jail"
+	"agentwall/internal/linux/cgroup"
 	"agentwall/internal/linux/envlist"
 )
 
@@ -28,7 +29,7 @@ func (w *wall) prepareJail(conn *control.Conn, files []*os.File) error {
 	}
 	// Both read the caller's entry in /proc, which must not have passed to another process meanwhile.
 	return conn.Inspect(func(caller control.Peer) (err error) {
-		if w.cgroup, err = jail.NewCgroup(caller.PID, w.status.Wall); err != nil {
+		if w.cgroup, err = cgroup.New(caller.PID, w.status.Wall); err != nil {
 			return machineFailure(err)
 		}
 		spec.Cgroup = w.cgroup

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"strconv"
 	"strings"
-	"syscall"
+
+	"agentwall/internal/control/spawn"
 
 	"agentwall/internal/control"
 )
@@ -31,18 +31,11 @@ func Launch(address string) error {
 		return err
 	}
 	defer file.Close()
-	supervisor := &exec.Cmd{
-		Path:        "/proc/self/exe",
-		Args:        []string{"agentwall", "supervise", "--fd", "3"},
-		Env:         []string{sudoUser + "=" + os.Getenv(sudoUser)},
-		Dir:         "/",
-		ExtraFiles:  []*os.File{file},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	supervisor, err := spawn.Supervisor(spawn.Spec{Client: file, Env: []string{sudoUser + "=" + os.Getenv(sudoUser)}})
+	if err != nil {
+		return err
 	}
-	if err := supervisor.Start(); err != nil {
-		return fmt.Errorf("start the supervisor: %w", err)
-	}
-	return supervisor.Process.Release()
+	return supervisor.Release()
 }
 
 // SuperviseDescriptor serves the client at the other end of an inherited socket. It returns only the errors that it

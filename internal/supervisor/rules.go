@@ -9,6 +9,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/internal/linux/footprint"
 	"agentwall/policy"
 )
@@ -119,13 +120,13 @@ func (w *wall) change(what string, edit func(*rules)) (*control.Reply, error) {
 // mayChange refuses what is fixed when a wall starts, rather than seem to enforce it.
 func (w *wall) mayChange(old, next *rules) error {
 	if w.authority == nil && next.own.GatesTLS() {
-		return &control.Failure{
+		return &failure.Error{
 			Message: "that needs the gate to read TLS, and this wall's programs do not trust the gate",
 			Hint:    "programs read their roots at launch: start the wall with --gate",
 		}
 	}
 	if !slices.Equal(old.own.Sockets(), next.own.Sockets()) {
-		return &control.Failure{Message: "the unix sockets within a wall's reach are fixed when it starts", Hint: "start the wall again with the new rules"}
+		return &failure.Error{Message: "the unix sockets within a wall's reach are fixed when it starts", Hint: "start the wall again with the new rules"}
 	}
 	for _, socket := range w.sockets {
 		if next.forbids(socket) {

@@ -7,6 +7,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 )
 
 const (
@@ -56,7 +57,7 @@ func reply(conn *control.Conn, answer *control.Reply, err error) {
 	defer conn.Close()
 	m := control.Message{Reply: answer}
 	if err != nil {
-		m = control.Message{Failure: failure(err)}
+		m = control.Message{Failure: failure.From(err)}
 	}
 	_ = sendWithin(conn, m) // the asker may have gone
 }
@@ -102,7 +103,7 @@ func (w *wall) answer(conn *control.Conn) (*control.Reply, error) {
 		w.approvals.Disarm()
 		return done, nil
 	}
-	return nil, &control.Failure{Message: "this wall does not know that request", Hint: "it was started by an older agentwall; start it again"}
+	return nil, &failure.Error{Message: "this wall does not know that request", Hint: "it was started by an older agentwall; start it again"}
 }
 
 func (w *wall) currentStatus() control.Status {

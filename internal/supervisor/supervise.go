@@ -2,7 +2,6 @@
 package supervisor
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -13,12 +12,16 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/control/registry"
 	"agentwall/internal/enforcer/dnswatch"
 	"agentwall/internal/enforcer/pins"
+	"agentwall/internal/failure"
 	"agentwall/internal/gate"
 	"agentwall/internal/gate/approval"
 	"agentwall/internal/gate/trust"
 	"agentwall/internal/jail"
+	"agentwall/internal/linux/cgroup"
+	"agentwall/internal/linux/creds"
 	"agentwall/internal/linux/footprint"
 	"agentwall/internal/pace"
 	"agentwall/loader"
@@ -62,8 +65,8 @@ type wall struct {
 	sockets  []hostSocket
 	warnings []string // for the client, at the start
 
-	registration *control.Registration
-	cgroup       *jail.Cgroup
+	registration *registry.Registration
+	cgroup       *cgroup.Cgroup
 	jail         *jail.Jail // nil for an attached cgroup
 	hooks        *loader.Hooks
 	pins         *pins.Table
@@ -104,7 +107,7 @@ func Supervise(conn *control.Conn, options Options) error {
 	if err != nil {
 		w.dismantle()
 		_ = conn.SetWriteDeadline(time.Now().Add(5 * time.Second))
-		_ = conn.Send(control.Message{Failure: failure(err)}) // the client may be gone
+		_ = conn.Send(control.Message{Failure: failure.From(err)}) // the client may be gone
 		return err
 	}
 	w.client.open(started)
@@ -215,7 +218,7 @@ func (w *wall) dismantle() {
 		<-w.reading
 	}
 	if w.registration != nil {
-		_ = jail.AsRoot(w.registration.Close) // as above
+		_ = creds.AsRoot(w.registration.Close) // as above
 	}
 	w.budgets.stopClock()
 	w.sweeping.Wait()
@@ -235,20 +238,8 @@ func (w *wall) finish(state jail.State, end ending) {
 	exit.Summary.Added = w.rules.Load().accepted
 	close(w.ended)
 	if end.cause != nil {
-		w.client.send(control.Message{Failure: failure(end.cause)})
+		w.client.send(control.Message{Failure: failure.From(end.cause)})
 	}
 	w.client.close(exit)
 	pace.Within(time.Second, w.requests.Wait)
-}
-
-// failure puts an error in the form that clients show.
-func failure(err error) *control.Failure {
-	if f, ok := errors.AsType[*control.Failure](err); ok {
-		return f
-	}
-	f := &control.Failure{Message: err.Error()}
-	if bad, ok := errors.AsType[*policy.Error](err); ok {
-		f.Hint = bad.Hint
-	}
-	return f
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"agentwall/internal/control"
+	"agentwall/internal/control/registry"
 )
 
 func TestSlicePath(t *testing.T) {
@@ -32,7 +32,7 @@ func FuzzNames(f *testing.F) {
 	f.Add("user@1000.service")
 	f.Add("..")
 	f.Fuzz(func(t *testing.T, text string) {
-		if err := control.CheckName(defaultName(text)); err != nil {
+		if err := registry.CheckName(defaultName(text)); err != nil {
 			t.Error(err)
 		}
 		chain, _ := slicePath(text)

@@ -6,7 +6,8 @@ import (
 	"time"
 
 	"agentwall/internal/control"
-	"agentwall/internal/jail"
+	"agentwall/internal/control/registry"
+	"agentwall/internal/linux/cgroup"
 	"agentwall/loader"
 )
 
@@ -22,23 +23,23 @@ func (t Target) Prepare() error {
 
 // Close walls the target with a policy that allows nothing and no supervisor, unless it is walled already.
 func (t Target) Close() error {
-	if err := record(t.Dir); err != nil || jail.MarkOf(t.Dir) != "" {
+	if err := record(t.Dir); err != nil || cgroup.MarkOf(t.Dir) != "" {
 		return err
 	}
-	cgroup, err := jail.OpenCgroup(t.Dir)
+	group, err := cgroup.Open(t.Dir)
 	if err != nil {
 		return err
 	}
-	defer cgroup.Close()
+	defer group.Close()
 	hooks, err := loader.Load(loader.Config{})
 	if err != nil {
 		return err
 	}
 	defer hooks.Close()
-	if err := hooks.Attach(cgroup.File()); err != nil {
+	if err := hooks.Attach(group.File()); err != nil {
 		return err
 	}
-	return cgroup.Mark(t.Name) // last, since the mark promises the hooks
+	return group.Mark(t.Name) // last, since the mark promises the hooks
 }
 
 // Open ends the target's supervisor, if it has one, and takes the wall away.
@@ -46,16 +47,16 @@ func (t Target) Open() error {
 	if err := t.dismiss(); err != nil {
 		return err
 	}
-	cgroup, err := jail.OpenCgroup(t.Dir)
+	group, err := cgroup.Open(t.Dir)
 	if err != nil {
 		return err
 	}
-	defer cgroup.Close()
-	if err := loader.Detach(cgroup.File()); err != nil {
+	defer group.Close()
+	if err := loader.Detach(group.File()); err != nil {
 		return err
 	}
 	// These go last, since they are what lets another try find the cgroup.
-	if err := cgroup.Unmark(); err != nil {
+	if err := group.Unmark(); err != nil {
 		return err
 	}
 	return os.Remove(recordOf(t.Dir))
@@ -63,18 +64,18 @@ func (t Target) Open() error {
 
 // dismiss ends the target's supervisor, if it has one. The cgroup stays closed.
 func (t Target) dismiss() error {
-	wall := control.EntryOf(0, jail.MarkOf(t.Dir))
+	wall := registry.EntryOf(0, cgroup.MarkOf(t.Dir))
 	reply, err := call(wall, control.Message{Status: &control.Empty{}})
 	if err == nil && reply.Status != nil && reply.Status.Cgroup == t.Dir {
 		_, err = call(wall, control.Message{Stop: &control.Empty{}})
 	}
-	if err != nil && !control.Ended(err) {
+	if err != nil && !registry.Ended(err) {
 		return fmt.Errorf("end the supervisor of %s: %w", wall.Name, err)
 	}
 	return nil
 }
 
-func call(wall control.Entry, request control.Message) (*control.Reply, error) {
+func call(wall registry.Entry, request control.Message) (*control.Reply, error) {
 	conn, err := wall.Dial()
 	if err != nil {
 		return nil, err

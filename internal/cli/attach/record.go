@@ -10,13 +10,14 @@ import (
 	"slices"
 	"strings"
 
-	"agentwall/internal/control"
-	"agentwall/internal/jail"
+	"agentwall/internal/failure"
+	"agentwall/internal/linux/cgroup"
+	"agentwall/internal/linux/rundir"
 )
 
 // recordDir holds a symbolic link to each cgroup that may be attached, so that it can be found when its supervisor
 // is gone. A search of the cgroup tree would also find the walls of containers, which are not ours to open.
-const recordDir = control.RunDir + "/attached"
+const recordDir = rundir.Path + "/attached"
 
 func recordOf(dir string) string {
 	return filepath.Join(recordDir, fmt.Sprintf("%.16x", sha256.Sum256([]byte(dir))))
@@ -24,7 +25,7 @@ func recordOf(dir string) string {
 
 // record comes before the hooks, so that no cgroup is ever closed without one.
 func record(dir string) error {
-	err := errors.Join(control.MakeDir(control.RunDir, 0o755), control.MakeDir(recordDir, 0o700))
+	err := errors.Join(rundir.MakeDir(rundir.Path, 0o755), rundir.MakeDir(recordDir, 0o700))
 	if err == nil {
 		err = os.Symlink(dir, recordOf(dir))
 	}
@@ -47,7 +48,7 @@ func All() ([]Target, error) {
 			_ = os.Remove(link)
 		}
 		dir, _ := os.Readlink(link)
-		if name := jail.MarkOf(dir); name != "" {
+		if name := cgroup.MarkOf(dir); name != "" {
 			all = append(all, Target{dir, name})
 		}
 	}
@@ -74,5 +75,5 @@ func Find(name string) (Target, error) {
 	if slices.Sort(names); len(names) > 0 {
 		hint = "these are: " + strings.Join(names, ", ")
 	}
-	return Target{}, &control.Failure{Message: fmt.Sprintf("no wall named %.80q is attached", name), Hint: hint}
+	return Target{}, &failure.Error{Message: fmt.Sprintf("no wall named %.80q is attached", name), Hint: hint}
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"agentwall/internal/control"
+	"agentwall/internal/failure"
 )
 
 // CheckResolver refuses a host on which glibc would look names up through a local daemon's socket. The wall would
@@ -14,13 +14,13 @@ import (
 func CheckResolver(root fs.FS) error {
 	const why = ", which this kernel cannot keep an attached cgroup from (Linux 6.7 can)"
 	if exists(root, "run/systemd/resolve/io.systemd.Resolve") && slices.Contains(hostSources(root), "resolve") {
-		return &control.Failure{
+		return &failure.Error{
 			Message: "programs here look names up through systemd-resolved's socket" + why,
 			Hint:    `in /etc/nsswitch.conf, take "resolve [!UNAVAIL=return]" out of the hosts: line and keep "dns"; resolved still answers, on port 53`,
 		}
 	}
 	if (exists(root, "run/nscd/socket") || exists(root, "var/run/nscd/socket")) && nscdServesHosts(root) {
-		return &control.Failure{
+		return &failure.Error{
 			Message: "programs here look names up through nscd's socket, whatever /etc/nsswitch.conf says" + why,
 			Hint:    `set "enable-cache hosts no" in /etc/nscd.conf, and restart nscd`,
 		}

@@ -10,9 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"agentwall/internal/control"
-	"agentwall/internal/jail"
+	"agentwall/internal/control/registry"
+	"agentwall/internal/failure"
+	"agentwall/internal/linux/cgroup"
 	"agentwall/internal/linux/mountinfo"
+	"agentwall/internal/linux/rundir"
 )
 
 // A Target is a cgroup to wall.
@@ -24,18 +26,18 @@ type Target struct {
 // Cgroup resolves a directory of the cgroup2 mount, or a path from its root as /proc/PID/cgroup gives it.
 // An empty name stands for the one that the cgroup is walled under already, or else one made from its own.
 func Cgroup(path, name string) (Target, error) {
-	mount, err := jail.Cgroup2()
+	mount, err := cgroup.Mount()
 	if err != nil {
 		return Target{}, err
 	}
 	var firstErr error
 	for _, dir := range []string{path, filepath.Join(mount, filepath.Clean("/"+path))} {
-		cgroup, err := jail.OpenCgroup(dir)
+		group, err := cgroup.Open(dir)
 		if err != nil {
 			firstErr = cmp.Or(firstErr, err)
 			continue
 		}
-		cgroup.Close()
+		group.Close()
 		if dir, err = filepath.Abs(dir); err == nil {
 			dir, err = filepath.EvalSymlinks(dir)
 		}
@@ -44,13 +46,13 @@ func Cgroup(path, name string) (Target, error) {
 		}
 		return newTarget(mount, dir, name)
 	}
-	return Target{}, &control.Failure{Message: firstErr.Error(), Hint: "--cgroup takes an existing directory below " + mount}
+	return Target{}, &failure.Error{Message: firstErr.Error(), Hint: "--cgroup takes an existing directory below " + mount}
 }
 
 // Slice resolves a systemd slice. If the slice has not started, its cgroup is made now, so that the wall is there
 // before the first process; systemd takes it as it finds it.
 func Slice(slice, name string) (Target, error) {
-	mount, err := jail.Cgroup2()
+	mount, err := cgroup.Mount()
 	if err != nil {
 		return Target{}, err
 	}
@@ -64,12 +66,12 @@ func Slice(slice, name string) (Target, error) {
 	}
 	root := os.DirFS("/")
 	if !exists(root, target.Dir[1:]) && !exists(root, "run/systemd/system") {
-		return Target{}, &control.Failure{Message: "there is no " + target.Dir + ", and no systemd to start that slice", Hint: "name an existing cgroup with --cgroup"}
+		return Target{}, &failure.Error{Message: "there is no " + target.Dir + ", and no systemd to start that slice", Hint: "name an existing cgroup with --cgroup"}
 	}
 	dir := mount
 	for _, part := range chain {
 		dir = filepath.Join(dir, part)
-		if err := control.MakeDir(dir, 0o755); err != nil {
+		if err := rundir.MakeDir(dir, 0o755); err != nil {
 			return Target{}, fmt.Errorf("make the slice's cgroup: %w", err)
 		}
 	}
@@ -88,7 +90,7 @@ func slicePath(slice string) ([]string, error) {
 	parts := strings.Split(stem, "-")
 	foreign := func(r rune) bool { return !alphanumeric(r) && !strings.ContainsRune(`:-_.\`, r) }
 	if slices.Contains(parts, "") || strings.ContainsFunc(stem, foreign) || len(stem) > 240 {
-		return nil, &control.Failure{Message: fmt.Sprintf("%.80q is not a slice that can be walled", slice), Hint: "name one like user-1000.slice or ci.slice"}
+		return nil, &failure.Error{Message: fmt.Sprintf("%.80q is not a slice that can be walled", slice), Hint: "name one like user-1000.slice or ci.slice"}
 	}
 	var chain []string
 	for i := range parts {
@@ -118,23 +120,23 @@ func newTarget(mount, dir, name string) (Target, error) {
 	_, ours, _ := strings.Cut("\n"+string(own), "\n0::")
 	ours, _, _ = strings.Cut(ours, "\n")
 	if _, inside := mountinfo.Below(dir, filepath.Join(mount, ours)); inside {
-		return Target{}, &control.Failure{
+		return Target{}, &failure.Error{
 			Message: dir + " holds this very process, so the wall would shut in its own supervisor",
 			Hint:    "wall a cgroup that holds only what you mean to restrict, or run attach from outside it",
 		}
 	}
-	mark := jail.MarkOf(dir)
-	if jail.Made(dir) {
-		return Target{}, &control.Failure{Message: dir + " is the cgroup of the running wall " + mark, Hint: "change it with agentwall allow or deny"}
+	mark := cgroup.MarkOf(dir)
+	if cgroup.Made(dir) {
+		return Target{}, &failure.Error{Message: dir + " is the cgroup of the running wall " + mark, Hint: "change it with agentwall allow or deny"}
 	}
 	name = cmp.Or(name, mark, defaultName(dir))
-	if err := control.CheckName(name); err != nil {
+	if err := registry.CheckName(name); err != nil {
 		return Target{}, err
 	}
 	all, err := All()
 	for _, other := range all {
 		if other.Name == name && other.Dir != dir {
-			return Target{}, &control.Failure{Message: fmt.Sprintf("the name %s belongs to the wall around %s", name, other.Dir), Hint: "choose another --name"}
+			return Target{}, &failure.Error{Message: fmt.Sprintf("the name %s belongs to the wall around %s", name, other.Dir), Hint: "choose another --name"}
 		}
 	}
 	return Target{dir, name}, err

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/internal/lab"
 )
 
@@ -43,7 +43,7 @@ func readSteps(output string) (steps []step, err error) {
 func Agent(w io.Writer) error {
 	addrs, _ := net.InterfaceAddrs()
 	if !slices.ContainsFunc(addrs, func(a net.Addr) bool { return strings.HasPrefix(a.String(), lab.HostV4+"/") }) {
-		return &control.Failure{Message: "the demo's agent runs only on the demo's network", Hint: "try: agentwall demo"}
+		return &failure.Error{Message: "the demo's agent runs only on the demo's network", Hint: "try: agentwall demo"}
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte("agent"), 0) // or the wall would seem to block itself
 	a := agent{client: http.Client{Timeout: 30 * time.Second}}

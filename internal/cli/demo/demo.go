@@ -14,9 +14,9 @@ import (
 	"os/signal"
 	"syscall"
 
-	"agentwall/internal/control"
-	"agentwall/internal/jail"
+	"agentwall/internal/failure"
 	"agentwall/internal/lab"
+	"agentwall/internal/linux/cgroup"
 )
 
 // The flags of the demo command with which it calls itself.
@@ -41,7 +41,7 @@ func Sudo(stderr io.Writer, colour bool) error {
 	}
 	sudo, err := exec.LookPath("sudo")
 	if err != nil {
-		return &control.Failure{Message: "the demo needs root to build its private network, and sudo is not installed", Hint: "as root: " + self + " demo"}
+		return &failure.Error{Message: "the demo needs root to build its private network, and sudo is not installed", Hint: "as root: " + self + " demo"}
 	}
 	fmt.Fprintln(stderr, "agentwall: the demo needs root to build its private network, so it calls sudo")
 	args := []string{"sudo", self, "demo"}
@@ -52,8 +52,8 @@ func Sudo(stderr io.Writer, colour bool) error {
 }
 
 func refuseWalled() error {
-	if walled, _ := jail.Walled(os.Getpid()); walled {
-		return &control.Failure{Message: "this process is inside a wall, and the demo has to start one", Hint: "run it from outside"}
+	if walled, _ := cgroup.Walled(os.Getpid()); walled {
+		return &failure.Error{Message: "this process is inside a wall, and the demo has to start one", Hint: "run it from outside"}
 	}
 	return nil
 }
@@ -92,9 +92,9 @@ func Run(w io.Writer, colour bool) error {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case harmed[1]:
-		return &control.Failure{Message: "the wall did not hold", Hint: "do not rely on it here; please report this, with the output of agentwall doctor"}
+		return &failure.Error{Message: "the wall did not hold", Hint: "do not rely on it here; please report this, with the output of agentwall doctor"}
 	case !harmed[0]:
-		return &control.Failure{Message: "the agent did no harm without a wall either, so this shows nothing", Hint: "see its errors above"}
+		return &failure.Error{Message: "the agent did no harm without a wall either, so this shows nothing", Hint: "see its errors above"}
 	}
 	p.closing()
 	return nil
@@ -111,7 +111,7 @@ func play(ctx context.Context, flags []string) (played scene, err error) {
 	}
 	l, err := lab.New(lab.Config{Programs: map[string]string{"agentwall": self}})
 	if err != nil {
-		return played, &control.Failure{
+		return played, &failure.Error{
 			Message: err.Error(),
 			Hint:    "the demo needs what agentwall doctor checks, and also veth, overlayfs, IPv6 and a writable /tmp",
 		}
@@ -147,7 +147,7 @@ func play(ctx context.Context, flags []string) (played scene, err error) {
 		return played, err
 	}
 	if result.Code != 0 {
-		return played, &control.Failure{Message: fmt.Sprintf("the agent's run exited with %d:\n%s", result.Code, result.Stderr), Hint: "see agentwall doctor"}
+		return played, &failure.Error{Message: fmt.Sprintf("the agent's run exited with %d:\n%s", result.Code, result.Stderr), Hint: "see agentwall doctor"}
 	}
 	played = scene{events: result.Events, outcome: servers.outcome()}
 	if played.steps, err = readSteps(result.Stdout); err == nil && len(played.steps) == 0 {

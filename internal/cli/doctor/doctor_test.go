@@ -6,8 +6,8 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"agentwall/internal/control"
 	"agentwall/internal/jail"
+	"agentwall/internal/linux/rundir"
 )
 
 func printed(findings ...finding) string {
@@ -36,7 +36,7 @@ func TestFindings(t *testing.T) {
 		{daemonAnswer{path: "/s", version: "1.0"}.finding("1.1"), warning, "restart agentwall"},
 		{daemonAnswer{path: "/s", dialErr: fs.ErrPermission}.finding("1.0"), warning, "group of that socket"},
 		{daemonAnswer{path: "/s", dialErr: fs.ErrNotExist}.finding("1.0"), warning, "nothing listens on /s"},
-		{daemonAnswer{path: control.DaemonSocket, dialErr: fs.ErrNotExist}.finding("1.0"), fine, "none"},
+		{daemonAnswer{path: rundir.DaemonSocket, dialErr: fs.ErrNotExist}.finding("1.0"), fine, "none"},
 	} {
 		text := printed(c.got)
 		if c.got.grade != c.grade || !strings.Contains(text, c.text) || (c.got.mend == "") != (c.grade == fine) {

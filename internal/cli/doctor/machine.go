@@ -9,6 +9,7 @@ import (
 
 	"agentwall/internal/client/policyfile"
 	"agentwall/internal/jail"
+	"agentwall/internal/linux/cgroup"
 	"agentwall/policy"
 )
 
@@ -52,7 +53,7 @@ func checkKernel(release string, features jail.Support, wallRan bool) finding {
 }
 
 func checkCgroup2() finding {
-	mount, err := jail.Cgroup2()
+	mount, err := cgroup.Mount()
 	if err != nil {
 		return finding{
 			"cgroup2", failed, err.Error(),

@@ -14,7 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
-	"agentwall/internal/jail"
+	"agentwall/internal/failure"
+	"agentwall/internal/linux/cgroup"
+	"agentwall/internal/linux/rundir"
 )
 
 // patience bounds each wait for another process. It suits a busy, emulated machine.
@@ -31,7 +33,7 @@ type daemonAnswer struct {
 }
 
 func askDaemon() daemonAnswer {
-	d := daemonAnswer{path: cmp.Or(os.Getenv("AGENTWALL_SOCKET"), control.DaemonSocket)}
+	d := daemonAnswer{path: cmp.Or(os.Getenv("AGENTWALL_SOCKET"), rundir.DaemonSocket)}
 	conn, err := control.Dial(d.path)
 	if err != nil {
 		d.dialErr = err
@@ -39,7 +41,7 @@ func askDaemon() daemonAnswer {
 	}
 	defer conn.Close()
 	if peer, err := conn.Credentials(); err != nil || peer.UID != 0 {
-		d.err = &control.Failure{Message: "what listens there is not root's, so it is not the daemon", Hint: "check AGENTWALL_SOCKET"}
+		d.err = &failure.Error{Message: "what listens there is not root's, so it is not the daemon", Hint: "check AGENTWALL_SOCKET"}
 		return d
 	}
 	_ = conn.SetDeadline(time.Now().Add(patience))
@@ -54,14 +56,14 @@ func (d daemonAnswer) finding(version string) finding {
 	switch {
 	case errors.Is(d.dialErr, fs.ErrPermission):
 		return finding{"daemon", warning, "you may not connect to " + d.path, "ask root to add you to the group of that socket, and log in again"}
-	case errors.Is(d.dialErr, fs.ErrNotExist) && d.path == control.DaemonSocket:
+	case errors.Is(d.dialErr, fs.ErrNotExist) && d.path == rundir.DaemonSocket:
 		return finding{topic: "daemon", text: "none; only users without sudo need it"}
 	case d.dialErr != nil:
 		return finding{"daemon", warning, "nothing listens on " + d.path, startDaemon}
 	case d.err != nil:
 		mend := "see journalctl -u agentwall"
-		if failure, ok := errors.AsType[*control.Failure](d.err); ok {
-			mend = cmp.Or(failure.Hint, mend)
+		if refused, ok := errors.AsType[*failure.Error](d.err); ok {
+			mend = cmp.Or(refused.Hint, mend)
 		}
 		return finding{"daemon", warning, fmt.Sprintf("%s: %v", d.path, d.err), mend}
 	case d.version != version:
@@ -75,7 +77,7 @@ func (d daemonAnswer) finding(version string) finding {
 
 // checkPrivilege tries the ways to a supervisor in run's order. unprompted says that one needs no password.
 func checkPrivilege(ctx context.Context, daemon daemonAnswer) (f finding, unprompted bool) {
-	if walled, _ := jail.Walled(os.Getpid()); walled {
+	if walled, _ := cgroup.Walled(os.Getpid()); walled {
 		return finding{"privilege", failed, "this process is inside a wall, and cannot start another", "run agentwall from outside"}, false
 	}
 	switch {

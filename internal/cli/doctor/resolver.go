@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"agentwall/internal/cli/attach"
-	"agentwall/internal/control"
+	"agentwall/internal/failure"
 )
 
 // checkResolver reads how names are looked up below root. hidesResolvers says that the kernel can turn an attached
@@ -55,8 +55,8 @@ func checkResolver(root fs.FS, hidesResolvers bool) []finding {
 			`add "dns" at the end of that line`,
 		})
 	}
-	if failure, ok := errors.AsType[*control.Failure](attach.CheckResolver(root)); ok && !hidesResolvers {
-		findings = append(findings, finding{"resolver", warning, "run works, but attach refuses: " + failure.Message, failure.Hint})
+	if refused, ok := errors.AsType[*failure.Error](attach.CheckResolver(root)); ok && !hidesResolvers {
+		findings = append(findings, finding{"resolver", warning, "run works, but attach refuses: " + refused.Message, refused.Hint})
 	}
 	return findings
 }

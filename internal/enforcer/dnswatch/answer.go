@@ -4,8 +4,11 @@ import (
 	"context"
 	"net/netip"
 
-	"agentwall/events"
+	"agentwall/internal/pace"
+
 	"github.com/miekg/dns"
+
+	"agentwall/events"
 )
 
 // A lookup is one message from a client, on its way to a reply.
@@ -70,8 +73,8 @@ func (w *Watcher) paceDenial() {
 	w.pacing.Lock()
 	defer w.pacing.Unlock()
 	if w.ctx.Err() == nil {
-		w.denials.Charge()
-		w.denials.Rest()
+		w.denials.Reserve()
+		pace.Rest(w.denials)
 	}
 }
 

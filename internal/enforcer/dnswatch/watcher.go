@@ -12,10 +12,11 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/miekg/dns"
 
 	"agentwall/events"
-	"agentwall/internal/pace"
 )
 
 // A Query is one question, as the Judge sees it.
@@ -95,7 +96,7 @@ type Watcher struct {
 	waiting, connections chan struct{} // semaphores
 
 	pacing  sync.Mutex
-	denials *pace.Meter
+	denials *rate.Limiter
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -113,7 +114,7 @@ func New(c Config) (*Watcher, error) {
 		sender:      c.Sender,
 		waiting:     make(chan struct{}, mostWaiting),
 		connections: make(chan struct{}, mostConnections),
-		denials:     pace.NewMeter(time.Second/denialRate, denialBurst),
+		denials:     rate.NewLimiter(denialRate, denialBurst),
 	}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	w.conf = follow(cmp.Or(c.ResolvConf, "/etc/resolv.conf"), parseResolvConf)

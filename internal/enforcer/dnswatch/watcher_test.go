@@ -10,9 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"agentwall/events"
-	"agentwall/internal/pace"
+	"golang.org/x/time/rate"
+
 	"github.com/miekg/dns"
+
+	"agentwall/events"
 )
 
 func TestOnlyAllowedNamesGoUpstream(t *testing.T) {
@@ -288,7 +290,7 @@ func FuzzHandle(f *testing.F) {
 		j := &judge{rules: []string{"site.test"}}
 		w := &Watcher{judge: j, ctx: t.Context(), waiting: make(chan struct{}, 1), hosts: follow("", parseHosts)}
 		w.conf = follow("", func(string) resolvConf { return parseResolvConf("search corp.test\noptions ndots:3") })
-		w.searches, w.denials = newSearches(w.admit, w.allowed), pace.NewMeter(time.Second/denialRate, denialBurst)
+		w.searches, w.denials = newSearches(w.admit, w.allowed), rate.NewLimiter(denialRate, denialBurst)
 		defer w.searches.flush()
 		first := true
 		w.exchange = func(_ context.Context, name string, qtype uint16) (*dns.Msg, error) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/policy"
 )
 
@@ -39,7 +40,7 @@ func (q *Queue) Arm(a control.Arm) error {
 	case q.closed:
 		return errors.New("the wall has ended")
 	case len(q.arms) >= maxArms:
-		return &control.Failure{
+		return &failure.Error{
 			Message: fmt.Sprintf("%d approvals are already armed", maxArms),
 			Hint:    "drop them with: agentwall disarm " + q.config.Wall,
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/policy"
 )
 
@@ -157,7 +158,7 @@ func (q *Queue) Answer(answer control.Answer) error {
 		outcome = Approved
 	}
 	if !q.settle(answer.ID, outcome) {
-		return &control.Failure{
+		return &failure.Error{
 			Message: fmt.Sprintf("no request %q is waiting: it may have been answered, withdrawn or timed out", answer.ID),
 			Hint:    "list what is waiting with: agentwall pending",
 		}

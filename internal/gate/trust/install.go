@@ -12,6 +12,7 @@ import (
 
 	"agentwall/internal/jail/view"
 	"agentwall/internal/linux/envlist"
+	"agentwall/internal/linux/rundir"
 )
 
 // A File is laid over the file system of one wall.
@@ -19,7 +20,7 @@ type File = view.Overlay
 
 // Where a wall finds what has no usual place.
 const (
-	trustDir   = view.RunDir + "/trust"
+	trustDir   = rundir.Path + "/trust"
 	bundlePath = trustDir + "/bundle.pem" // the user's roots and the gate's
 	extraPath  = trustDir + "/extra.pem"  // those of them that the system lacks
 	javaPath   = trustDir + "/cacerts"

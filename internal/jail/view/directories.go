@@ -13,6 +13,7 @@ import (
 
 	"agentwall/internal/linux/envlist"
 	"agentwall/internal/linux/mountinfo"
+	"agentwall/internal/linux/rundir"
 )
 
 // socketDirs returns the directories besides /run that servers keep their sockets in. They are hidden whole, since a
@@ -88,7 +89,7 @@ func keep(list []keepsake, name string, wanted func(*node) bool) []keepsake {
 }
 
 func isOurs(name string) bool {
-	_, ok := mountinfo.Below(RunDir, name)
+	_, ok := mountinfo.Below(rundir.Path, name)
 	return ok
 }
 
@@ -157,7 +158,7 @@ func (b *builder) hideDirectories() error {
 	if err := note(run); err != nil {
 		return err
 	}
-	for _, dir := range append(b.socketDirs(), RunDir) {
+	for _, dir := range append(b.socketDirs(), rundir.Path) {
 		// A link that was left in a directory's place must not turn this on something else.
 		if err := visit(dir, unix.O_DIRECTORY|unix.O_NOFOLLOW, note); err != nil {
 			return err

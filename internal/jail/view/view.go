@@ -15,14 +15,12 @@ import (
 
 	"agentwall/internal/control"
 	"agentwall/internal/linux/mountinfo"
+	"agentwall/internal/linux/rundir"
 	"agentwall/internal/linux/unixsock"
 )
 
-// RunDir holds agentwall's sockets and records on the host. A wall has an empty one of its own.
-const RunDir = "/run/agentwall"
-
 // stageDir holds what is mounted elsewhere or only for the mount's sake. It ends up covered.
-const stageDir = RunDir + "/.stage"
+const stageDir = rundir.Path + "/.stage"
 
 // A Place is a path, with a descriptor of the file that it must lead to.
 type Place struct {

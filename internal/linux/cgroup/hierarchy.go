@@ -1,7 +1,6 @@
-package jail
+package cgroup
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,12 +10,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agentwall/internal/control"
+	"agentwall/internal/failure"
 	"agentwall/internal/linux/mountinfo"
 )
 
-// Cgroup2 returns where the cgroup2 file system is mounted.
-func Cgroup2() (mount string, err error) {
+// Mount returns where the cgroup2 file system is mounted.
+func Mount() (mount string, err error) {
 	mounts, err := cgroup2Mounts()
 	if err != nil {
 		return "", err
@@ -32,7 +31,7 @@ func cgroup2Mounts() (mountinfo.Table, error) {
 	}
 	table = slices.DeleteFunc(table, func(m mountinfo.Mount) bool { return m.Type != "cgroup2" || !uncovered(m) })
 	if len(table) == 0 {
-		return nil, &control.Failure{
+		return nil, &failure.Error{
 			Message: "no cgroup2 file system is mounted",
 			Hint:    "mount one with `mount -t cgroup2 none DIRECTORY`; `ip netns exec` hides it, and `nsenter --net` does not",
 		}
@@ -83,7 +82,7 @@ func ancestry(pid int) ([]string, error) {
 			return descend(m.Point, rest), nil
 		}
 	}
-	return nil, &control.Failure{
+	return nil, &failure.Error{
 		Message: fmt.Sprintf("no cgroup2 mount shows the cgroup of process %d (%q)", pid, paths[""]),
 		Hint:    "in a cgroup namespace, mount cgroup2 afresh",
 	}
@@ -128,26 +127,9 @@ func rootOnly(path string) bool {
 	return unix.Stat(path, &st) == nil && st.Uid == 0 && st.Mode&0o022 == 0
 }
 
-// Walled reports whether pid is at or below a marked cgroup. After an error, treat it as if it were.
-func Walled(pid int) (bool, error) {
-	chain, err := ancestry(pid)
-	if err != nil {
-		return false, err
-	}
-	for _, dir := range chain {
-		switch _, err := unix.Getxattr(dir, markAttr, nil); {
-		case err == nil:
-			return true, nil
-		case !errors.Is(err, unix.ENODATA):
-			return false, fmt.Errorf("read the mark of %s: %w", dir, err)
-		}
-	}
-	return false, nil
-}
-
-// ownCgroups returns, by the device of each mounted hierarchy, the directory of the cgroup that a child of ours in c
+// Directories returns, by the device of each mounted hierarchy, the directory of the cgroup that a child of ours in c
 // belongs to. The child cannot tell: its cgroup namespace hides the names.
-func ownCgroups(c *Cgroup) (map[uint64]string, error) {
+func (c *Cgroup) Directories() (map[uint64]string, error) {
 	var st unix.Stat_t
 	if err := unix.Fstat(int(c.dir.Fd()), &st); err != nil {
 		return nil, fmt.Errorf("examine %s: %w", c.Path(), err)

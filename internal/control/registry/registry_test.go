@@ -1,4 +1,4 @@
-package control
+package registry
 
 import (
 	"errors"
@@ -15,23 +15,24 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agentwall/internal/failure"
 	"agentwall/internal/lab/labtest"
 )
 
 const alice, bob = 60901, 60902
 
-// newRegister returns a register that other users can reach.
-func newRegister(t *testing.T) register {
+// newRegistry returns a registry that other users can reach.
+func newRegistry(t *testing.T) registry {
 	t.Helper()
 	labtest.NeedRoot(t)
-	dir, err := os.MkdirTemp("", "register")
+	dir, err := os.MkdirTemp("", "registry")
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	must(t, os.Chmod(dir, 0o755))
-	return register(filepath.Join(dir, "walls"))
+	return registry(filepath.Join(dir, "walls"))
 }
 
-func claim(t *testing.T, reg register, uid uint32, name string) *Registration {
+func claim(t *testing.T, reg registry, uid uint32, name string) *Registration {
 	t.Helper()
 	r, err := reg.claim(uid, name)
 	must(t, err)
@@ -52,7 +53,7 @@ func withFilesOf(uid int, f func()) {
 }
 
 func TestConcurrentClaimsGetDistinctNames(t *testing.T) {
-	reg := newRegister(t)
+	reg := newRegistry(t)
 	claims := make([]*Registration, 12)
 	var wg sync.WaitGroup
 	for i := range claims {
@@ -76,19 +77,19 @@ func TestConcurrentClaimsGetDistinctNames(t *testing.T) {
 }
 
 func TestNames(t *testing.T) {
-	reg := newRegister(t)
+	reg := newRegistry(t)
 	claim(t, reg, alice, "build")
 	claim(t, reg, bob, "build")
 	claim(t, reg, alice, strings.Repeat("n", maxName))
 	for _, name := range []string{"build", "..", ".x", "-x", "a/b", "a b", "é", "a\n", strings.Repeat("n", maxName+1)} {
-		if _, err := reg.claim(alice, name); !errors.As(err, new(*Failure)) {
+		if _, err := reg.claim(alice, name); !errors.As(err, new(*failure.Error)) {
 			t.Errorf("%q: got %v", name, err)
 		}
 	}
 }
 
 func TestDeadSupervisorsAreClearedForEveryone(t *testing.T) {
-	reg := newRegister(t)
+	reg := newRegistry(t)
 	live := claim(t, reg, bob, "live")
 	dead, err := reg.claim(bob, "dead")
 	must(t, err)
@@ -105,7 +106,7 @@ func TestDeadSupervisorsAreClearedForEveryone(t *testing.T) {
 
 // Whoever finds that a wall has ended may claim its name at once.
 func TestWallListensUntilItsNameIsFree(t *testing.T) {
-	reg := newRegister(t)
+	reg := newRegistry(t)
 	r := claim(t, reg, alice, "job")
 	unlock, err := reg.lock()
 	must(t, err)
@@ -130,7 +131,7 @@ func TestWallListensUntilItsNameIsFree(t *testing.T) {
 }
 
 func TestOnlyTheOwnerGetsIn(t *testing.T) {
-	reg := newRegister(t)
+	reg := newRegistry(t)
 	defer unix.Umask(unix.Umask(0o077))
 	r := claim(t, reg, alice, "")
 	withFilesOf(alice, func() {
@@ -158,7 +159,7 @@ func TestOnlyTheOwnerGetsIn(t *testing.T) {
 }
 
 func TestRootNamesOthersWalls(t *testing.T) {
-	reg := newRegister(t)
+	reg := newRegistry(t)
 	claim(t, reg, alice, "w1")
 	claim(t, reg, bob, "w1")
 	claim(t, reg, bob, "only")
@@ -177,5 +178,12 @@ func TestRootNamesOthersWalls(t *testing.T) {
 		if (err == nil) != (c.problem == "") || err != nil && !strings.Contains(err.Error(), c.problem) {
 			t.Errorf("uid %d finds %s: %v, want %q", c.caller, c.name, err, c.problem)
 		}
+	}
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
 	}
 }

@@ -1,4 +1,4 @@
-package jail
+package creds
 
 import (
 	"errors"
@@ -7,7 +7,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
-	"agentwall/internal/linux/creds"
 )
 
 // DropPrivileges is for the supervisor after set-up. On every thread, files are reached and sockets owned as user,
@@ -15,13 +14,13 @@ import (
 // stay 0, so the user can neither signal nor trace the process.
 //
 // CAP_DAC_OVERRIDE stays permitted for AsRoot, because the root cgroup's directory has mode 555. No AsRoot call may
-// be running meanwhile, and Sweep and the methods of Cgroup make such calls.
+// be running meanwhile, and package cgroup makes such calls.
 func DropPrivileges(user control.Identity) error {
 	const kept = 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_BPF | 1<<unix.CAP_KILL
-	if err := creds.Access(user); err != nil {
+	if err := Access(user); err != nil {
 		return err
 	}
-	return creds.Limit(kept, kept|1<<unix.CAP_DAC_OVERRIDE)
+	return Limit(kept, kept|1<<unix.CAP_DAC_OVERRIDE)
 }
 
 // AsRoot calls f with root's access to files, which goroutines that f starts do not share. It is for clean-up after
@@ -29,15 +28,15 @@ func DropPrivileges(user control.Identity) error {
 func AsRoot(f func() error) (err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	effective, permitted, err := creds.Current()
+	effective, permitted, err := Current()
 	if err != nil {
 		return err
 	}
 	former, _ := unix.SetfsuidRetUid(0)
 	defer func() {
-		err = errors.Join(err, unix.Setfsuid(former), creds.Set(effective, permitted))
+		err = errors.Join(err, unix.Setfsuid(former), Set(effective, permitted))
 	}()
-	if err := creds.Set(effective|permitted&(1<<unix.CAP_DAC_OVERRIDE), permitted); err != nil {
+	if err := Set(effective|permitted&(1<<unix.CAP_DAC_OVERRIDE), permitted); err != nil {
 		return err
 	}
 	return f()

@@ -1,4 +1,5 @@
-package control
+// Package registry keeps the names and control sockets of the running walls, under /run.
+package registry
 
 import (
 	"encoding/binary"
@@ -12,14 +13,11 @@ import (
 	"strings"
 	"sync"
 
+	"agentwall/internal/failure"
+	"agentwall/internal/linux/rundir"
+
 	"golang.org/x/sys/unix"
 )
-
-// RunDir holds everything that agentwall keeps while it runs. Only root writes there.
-const RunDir = "/run/agentwall"
-
-// DaemonSocket is where clients look for the daemon, unless $AGENTWALL_SOCKET says otherwise.
-const DaemonSocket = RunDir + "/daemon.sock"
 
 const (
 	maxName    = 63 // keeps the socket's path within sun_path
@@ -27,23 +25,23 @@ const (
 	lockSuffix = ".lock"
 )
 
-// A register is a directory with one directory for each uid, in which a wall has NAME.sock and NAME.lock.
+// A registry is a directory with one directory for each uid, in which a wall has NAME.sock and NAME.lock.
 // The supervisor holds a flock on NAME.lock for as long as it lives. Entries are made and removed only under the
-// register's own lock. No user can open any of the lock files, so none can hold one.
-type register string
+// registry's own lock. No user can open any of the lock files, so none can hold one.
+type registry string
 
-const system register = RunDir + "/walls"
+const system registry = rundir.Path + "/walls"
 
 // A Registration is a claim on a wall's name, with its control socket.
 type Registration struct {
-	register register
+	registry registry
 	entry    Entry
 	lock     *os.File
 	listener *net.UnixListener
 	closing  sync.Once
 }
 
-// CheckName says why name cannot be a wall's, as a *Failure.
+// CheckName says why name cannot be a wall's, as a *failure.Error.
 func CheckName(name string) error {
 	ok := name != "" && len(name) <= maxName
 	for i, c := range []byte(name) {
@@ -53,7 +51,7 @@ func CheckName(name string) error {
 	if ok {
 		return nil
 	}
-	return &Failure{
+	return &failure.Error{
 		Message: fmt.Sprintf("%.80q cannot be a wall's name", name),
 		Hint:    fmt.Sprintf("use up to %d letters, digits, dots, dashes and underscores, starting with a letter or digit", maxName),
 	}
@@ -78,7 +76,7 @@ func (r *Registration) Close() (err error) {
 		defer r.lock.Close()
 		// The lock comes first, so that whoever sees the wall gone and claims its name waits until the name is free.
 		var unlock func()
-		unlock, err = r.register.lock()
+		unlock, err = r.registry.lock()
 		r.listener.Close()
 		if err == nil {
 			defer unlock()
@@ -89,13 +87,13 @@ func (r *Registration) Close() (err error) {
 	return err
 }
 
-func (reg register) claim(uid uint32, name string) (*Registration, error) {
+func (reg registry) claim(uid uint32, name string) (*Registration, error) {
 	if name != "" {
 		if err := CheckName(name); err != nil {
 			return nil, err
 		}
 	}
-	if err := errors.Join(MakeDir(filepath.Dir(string(reg)), 0o755), MakeDir(string(reg), 0o755)); err != nil {
+	if err := errors.Join(rundir.MakeDir(filepath.Dir(string(reg)), 0o755), rundir.MakeDir(string(reg), 0o755)); err != nil {
 		return nil, err
 	}
 	unlock, err := reg.lock()
@@ -122,7 +120,7 @@ func (reg register) claim(uid uint32, name string) (*Registration, error) {
 		case !errors.Is(err, fs.ErrExist):
 			return nil, fmt.Errorf("register the wall: %w", err)
 		case name != "":
-			return nil, &Failure{
+			return nil, &failure.Error{
 				Message: fmt.Sprintf("a wall named %s is already running", name),
 				Hint:    "choose another --name, or end it with: agentwall stop " + name,
 			}
@@ -130,8 +128,8 @@ func (reg register) claim(uid uint32, name string) (*Registration, error) {
 	}
 }
 
-func (reg register) listen(entry Entry, lock *os.File) (*Registration, error) {
-	r := &Registration{register: reg, entry: entry, lock: lock}
+func (reg registry) listen(entry Entry, lock *os.File) (*Registration, error) {
+	r := &Registration{registry: reg, entry: entry, lock: lock}
 	err := flock(lock, unix.LOCK_EX)
 	if err == nil {
 		r.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: entry.Socket, Net: "unix"})
@@ -150,7 +148,7 @@ func (reg register) listen(entry Entry, lock *os.File) (*Registration, error) {
 	return r, nil
 }
 
-func (reg register) lock() (unlock func(), err error) {
+func (reg registry) lock() (unlock func(), err error) {
 	f, err := os.OpenFile(filepath.Join(string(reg), lockSuffix), os.O_RDONLY|os.O_CREATE, 0o600)
 	if err == nil {
 		if err = flock(f, unix.LOCK_EX); err != nil {
@@ -158,7 +156,7 @@ func (reg register) lock() (unlock func(), err error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("lock the register of walls: %w", err)
+		return nil, fmt.Errorf("lock the registry of walls: %w", err)
 	}
 	return func() {
 		_ = flock(f, unix.LOCK_UN) // a child between fork and exec would keep the lock past Close
@@ -166,8 +164,8 @@ func (reg register) lock() (unlock func(), err error) {
 	}, nil
 }
 
-// sweep removes every entry whose lock nobody holds, and returns the bases of the rest. The caller holds the register's lock.
-func (reg register) sweep() (live map[string]bool) {
+// sweep removes every entry whose lock nobody holds, and returns the bases of the rest. The caller holds the registry's lock.
+func (reg registry) sweep() (live map[string]bool) {
 	live = map[string]bool{}
 	locks, _ := filepath.Glob(filepath.Join(string(reg), "*", "*"+lockSuffix))
 	for _, path := range locks {
@@ -202,21 +200,9 @@ func flock(f *os.File, how int) error {
 	}
 }
 
-// MakeDir makes a directory with exactly that mode, whatever the umask. One that exists is left as it is.
-func MakeDir(path string, mode fs.FileMode) error {
-	err := os.Mkdir(path, mode)
-	if err == nil {
-		return os.Chmod(path, mode)
-	}
-	if errors.Is(err, fs.ErrExist) {
-		return nil
-	}
-	return err
-}
-
 // makeUserDir makes a directory that root owns and that uid alone may read.
 func makeUserDir(path string, uid uint32) error {
-	if err := MakeDir(path, 0o700); err != nil || uid == 0 {
+	if err := rundir.MakeDir(path, 0o700); err != nil || uid == 0 {
 		return err
 	}
 	err := unix.Setxattr(path, "system.posix_acl_access", readableBy(uid), 0)

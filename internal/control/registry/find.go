@@ -1,4 +1,4 @@
-package control
+package registry
 
 import (
 	"cmp"
@@ -13,6 +13,9 @@ import (
 	"strconv"
 	"strings"
 
+	"agentwall/internal/control"
+	"agentwall/internal/failure"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -23,7 +26,7 @@ func Ended(err error) bool {
 	return errors.Is(err, errEnded) || errors.Is(err, io.EOF) || errors.Is(err, unix.ECONNRESET)
 }
 
-// An Entry is one wall in the register. Its supervisor may have died since.
+// An Entry is one wall in the registry. Its supervisor may have died since.
 type Entry struct {
 	UID    uint32
 	Name   string
@@ -31,8 +34,8 @@ type Entry struct {
 }
 
 // Dial connects to the wall's control socket.
-func (e Entry) Dial() (*Conn, error) {
-	conn, err := Dial(e.Socket)
+func (e Entry) Dial() (*control.Conn, error) {
+	conn, err := control.Dial(e.Socket)
 	if errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
 		return nil, errEnded
 	}
@@ -61,17 +64,17 @@ func EntryOf(uid uint32, name string) Entry { return system.entry(uid, name) }
 
 // Find connects to the calling user's wall of that name. For root it also finds another user's, by its name if
 // no other wall has it, or as USER/NAME.
-func Find(name string) (*Conn, error) { return system.find(uint32(os.Geteuid()), name) }
+func Find(name string) (*control.Conn, error) { return system.find(uint32(os.Geteuid()), name) }
 
-func (reg register) dir(uid uint32) string {
+func (reg registry) dir(uid uint32) string {
 	return filepath.Join(string(reg), strconv.FormatUint(uint64(uid), 10))
 }
 
-func (reg register) entry(uid uint32, name string) Entry {
+func (reg registry) entry(uid uint32, name string) Entry {
 	return Entry{UID: uid, Name: name, Socket: filepath.Join(reg.dir(uid), name+sockSuffix)}
 }
 
-func (reg register) walls(caller uint32) ([]Entry, error) {
+func (reg registry) walls(caller uint32) ([]Entry, error) {
 	owners := []uint32{caller}
 	if caller == 0 {
 		dirs, err := readDir(string(reg))
@@ -112,7 +115,7 @@ func readDir(path string) ([]fs.DirEntry, error) {
 	return entries, nil
 }
 
-func (reg register) find(caller uint32, target string) (*Conn, error) {
+func (reg registry) find(caller uint32, target string) (*control.Conn, error) {
 	all, err := reg.walls(caller)
 	if err != nil {
 		return nil, err
@@ -122,7 +125,7 @@ func (reg register) find(caller uint32, target string) (*Conn, error) {
 		name = target
 	}
 	var (
-		found *Conn
+		found *control.Conn
 		names []string
 	)
 	for _, e := range all {
@@ -143,10 +146,10 @@ func (reg register) find(caller uint32, target string) (*Conn, error) {
 	}
 	switch len(names) {
 	case 0:
-		return nil, &Failure{Message: fmt.Sprintf("no wall named %.80q is running", target), Hint: "agentwall status lists your walls"}
+		return nil, &failure.Error{Message: fmt.Sprintf("no wall named %.80q is running", target), Hint: "agentwall status lists your walls"}
 	case 1:
 		return found, nil
 	}
 	found.Close()
-	return nil, &Failure{Message: "several users have a wall named " + name, Hint: "name one of " + strings.Join(names, ", ")}
+	return nil, &failure.Error{Message: "several users have a wall named " + name, Hint: "name one of " + strings.Join(names, ", ")}
 }

@@ -1,4 +1,4 @@
-package jail
+package cgroup
 
 import (
 	"errors"
@@ -9,26 +9,27 @@ import (
 	"path/filepath"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"agentwall/internal/linux/creds"
+	"agentwall/internal/linux/rundir"
 
-	"agentwall/internal/jail/view"
+	"golang.org/x/sys/unix"
 )
 
 const (
-	// recordDir holds a file for each cgroup of NewCgroup's, named like it and holding its path. The supervisor locks
+	// recordDir holds a file for each cgroup of New's, named like it and holding its path. The supervisor locks
 	// that and not the cgroup, whose directory any user can open and so keep locked.
-	recordDir    = view.RunDir + "/cgroups"
+	recordDir    = rundir.Path + "/cgroups"
 	cgroupPrefix = "agentwall-"
 	// sweepTimeout is shorter than killTimeout because a run waits for Sweep before it ends, and the one after it will try again.
 	sweepTimeout = 4 * time.Second
 )
 
 func newRecord(cgroup string) (*os.File, error) {
-	if err := os.MkdirAll(filepath.Dir(view.RunDir), 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Dir(rundir.Path), 0o755); err != nil {
 		return nil, err
 	}
-	if os.Mkdir(view.RunDir, 0o755) == nil {
-		_ = os.Chmod(view.RunDir, 0o755) // whatever the umask: users find their walls through it
+	if os.Mkdir(rundir.Path, 0o755) == nil {
+		_ = os.Chmod(rundir.Path, 0o755) // whatever the umask: users find their walls through it
 	}
 	if err := os.MkdirAll(recordDir, 0o700); err != nil {
 		return nil, err
@@ -70,7 +71,7 @@ func lock(record *os.File, how int) (bool, error) {
 
 // discard removes a cgroup, and only then its record.
 func discard(record *os.File, cgroup string) error {
-	if err := destroy(cgroup, killTimeout); err != nil {
+	if err := Destroy(cgroup, killTimeout); err != nil {
 		return err
 	}
 	if err := os.Remove(record.Name()); !errors.Is(err, fs.ErrNotExist) {
@@ -79,10 +80,10 @@ func discard(record *os.File, cgroup string) error {
 	return nil
 }
 
-// Sweep kills and removes the cgroups that NewCgroup made for processes that have died, and returns their ids.
+// Sweep kills and removes the cgroups that New made for processes that have died, and returns their ids.
 // It is safe beside any number of other calls of either, and goes on past a cgroup that it cannot remove.
 func Sweep() (removed []uint64, err error) {
-	err = AsRoot(func() error {
+	err = creds.AsRoot(func() error {
 		entries, err := os.ReadDir(recordDir)
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
@@ -118,7 +119,7 @@ func sweepRecord(name string) (removed []uint64, err error) {
 	// Anything else is a record whose writer died, and so made no cgroup.
 	if filepath.Base(string(cgroup)) == name {
 		removed = cgroupIDs(string(cgroup))
-		if err := destroy(string(cgroup), sweepTimeout); err != nil {
+		if err := Destroy(string(cgroup), sweepTimeout); err != nil {
 			return nil, err
 		}
 	}

@@ -1,4 +1,5 @@
-package jail
+// Package cgroup makes, marks and removes the cgroups of walls, and tells whether a process is in one.
+package cgroup
 
 import (
 	"crypto/rand"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"agentwall/internal/linux/creds"
 
 	"golang.org/x/sys/unix"
 )
@@ -27,14 +30,14 @@ type Cgroup struct {
 	caller int
 
 	mu      sync.Mutex
-	record  *os.File // locked for as long as the cgroup is in use; nil unless NewCgroup made it
+	record  *os.File // locked for as long as the cgroup is in use; nil unless New made it
 	removed bool
 }
 
-// NewCgroup makes and marks a cgroup for the wall of that name. It is a child of the nearest cgroup of callerPID that
+// New makes and marks a cgroup for the wall of that name. It is a child of the nearest cgroup of callerPID that
 // only root can write, so the caller's resource limits apply and the caller cannot move a process out. If this
 // process dies before Remove, Sweep removes it.
-func NewCgroup(callerPID int, name string) (*Cgroup, error) {
+func New(callerPID int, name string) (*Cgroup, error) {
 	chain, err := ancestry(callerPID)
 	if err != nil {
 		return nil, err
@@ -74,8 +77,8 @@ func fileNameRune(r rune) rune {
 	return r
 }
 
-// OpenCgroup opens an existing cgroup, which Sweep and Remove leave alone.
-func OpenCgroup(path string) (*Cgroup, error) {
+// Open opens an existing cgroup, which Sweep and Remove leave alone.
+func Open(path string) (*Cgroup, error) {
 	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, fmt.Errorf("open the cgroup: %w", err)
@@ -98,32 +101,16 @@ func (c *Cgroup) Path() string { return c.dir.Name() }
 // File returns the open directory, which stays the Cgroup's.
 func (c *Cgroup) File() *os.File { return c.dir }
 
-// Mark makes Walled true of every process at or below the cgroup. It needs CAP_SYS_ADMIN.
-func (c *Cgroup) Mark(name string) error {
-	if name == "" {
-		name = "-" // the kernel takes an empty value for removal
-	}
-	if err := unix.Fsetxattr(int(c.dir.Fd()), markAttr, []byte(name), 0); err != nil {
-		return fmt.Errorf("mark %s as a wall: %w", c.Path(), err)
-	}
-	return nil
-}
+// Caller returns the process that New made the cgroup for, or 0 if it came from Open.
+func (c *Cgroup) Caller() int { return c.caller }
 
-// Unmark undoes Mark, if it was done. It needs CAP_SYS_ADMIN, so it fails after DropPrivileges.
-func (c *Cgroup) Unmark() error {
-	if err := unix.Fremovexattr(int(c.dir.Fd()), markAttr); err != nil && !errors.Is(err, unix.ENODATA) {
-		return fmt.Errorf("unmark %s: %w", c.Path(), err)
-	}
-	return nil
-}
-
-// Close releases the handles and leaves the cgroup. One that NewCgroup made then falls to Sweep.
+// Close releases the handles and leaves the cgroup. One that New made then falls to Sweep.
 func (c *Cgroup) Close() error {
 	c.record.Close()
 	return c.dir.Close()
 }
 
-// Remove kills everything in a cgroup that NewCgroup made, removes it with its children, and closes it. It may be
+// Remove kills everything in a cgroup that New made, removes it with its children, and closes it. It may be
 // called again, and after DropPrivileges.
 func (c *Cgroup) Remove() error {
 	c.mu.Lock()
@@ -134,15 +121,15 @@ func (c *Cgroup) Remove() error {
 	if c.removed {
 		return nil
 	}
-	if err := AsRoot(func() error { return discard(c.record, c.Path()) }); err != nil {
+	if err := creds.AsRoot(func() error { return discard(c.record, c.Path()) }); err != nil {
 		return err
 	}
 	c.removed = true
 	return c.Close()
 }
 
-// destroy empties and removes the cgroup at path. That someone else removes it meanwhile is no error.
-func destroy(path string, timeout time.Duration) error {
+// Destroy empties and removes the cgroup at path. That someone else removes it meanwhile is no error.
+func Destroy(path string, timeout time.Duration) error {
 	deadline := time.Now().Add(timeout)
 	err := unix.Rmdir(path)
 	for errors.Is(err, unix.EBUSY) && time.Now().Before(deadline) {

@@ -1,4 +1,5 @@
-package daemon
+// Package link is a supervisor's tie to the daemon.
+package link
 
 import (
 	"bytes"
@@ -10,7 +11,10 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
-	"agentwall/internal/jail"
+	"agentwall/internal/failure"
+	"agentwall/internal/linux/creds"
+	"agentwall/internal/linux/rundir"
+	"agentwall/internal/pace"
 	"agentwall/policy"
 )
 
@@ -23,7 +27,7 @@ const (
 	linger = 10 * time.Second
 )
 
-// A Link is a supervisor's tie to the daemon. It carries events there and ceilings back, and connects again
+// A Link carries events to the daemon and ceilings back, and connects again
 // whenever the daemon restarts. Meanwhile the last ceiling holds and events wait, within a bound past which they
 // are counted as lost.
 type Link struct {
@@ -45,7 +49,7 @@ type Link struct {
 	bytes   int
 	// The daemon would log no more than this of one wall, so a flood stops here and costs it nothing.
 	rate   int
-	shares shares
+	shares *pace.Shares
 }
 
 // A Ceiling is the administrator's limit on a wall. A nil Policy sets none.
@@ -69,15 +73,15 @@ func Inherit(f *os.File) (*Link, Ceiling, error) {
 	m, err := conn.Receive()
 	if err != nil || m.Terms == nil {
 		conn.Close()
-		return nil, Ceiling{}, &control.Failure{Message: "the daemon went away while the wall was starting", Hint: "try again"}
+		return nil, Ceiling{}, &failure.Error{Message: "the daemon went away while the wall was starting", Hint: "try again"}
 	}
-	p, err := loadCeiling(m.Terms.Ceiling)
+	p, err := control.LoadCeiling(m.Terms.Ceiling)
 	if err != nil {
 		conn.Close()
 		return nil, Ceiling{}, err
 	}
 	l := newLink(m.Terms.Link)
-	l.rate = m.Terms.EventRate
+	l.setRate(m.Terms.EventRate)
 	l.terms, l.first, l.hello.Bound = *m.Terms, conn, true
 	_ = conn.Send(control.Message{Applied: &control.Applied{Serial: m.Terms.Serial}}) // a dead link shows later
 	return l, Ceiling{p, m.Terms.CeilingAudit}, nil
@@ -86,10 +90,10 @@ func Inherit(f *os.File) (*Link, Ceiling, error) {
 // Volunteer returns a link for a wall that root started, which reports its events and takes no ceiling. It is nil
 // on a host where no daemon has run since it booted.
 func Volunteer() *Link {
-	if _, err := os.Stat(control.DaemonSocket + ".lock"); err != nil {
+	if _, err := os.Stat(rundir.DaemonSocket + ".lock"); err != nil {
 		return nil
 	}
-	return newLink(linkPath(control.DaemonSocket))
+	return newLink(rundir.LinkSocket(rundir.DaemonSocket))
 }
 
 // Start begins to talk, for the wall that has just come up. It calls apply for each ceiling that differs from the last.
@@ -98,6 +102,14 @@ func (l *Link) Start(wall control.Status, apply func(Ceiling) error) {
 	defer l.mu.Unlock()
 	l.hello.Wall, l.hello.UID, l.apply = wall.Wall, wall.UID, apply
 	go l.run(l.first, l.hello)
+}
+
+func (l *Link) setRate(perSecond int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if perSecond != l.rate {
+		l.rate, l.shares = perSecond, pace.NewShares(perSecond)
+	}
 }
 
 // Observe queues an event for the daemon. It never blocks, and is safe for concurrent use.
@@ -121,7 +133,7 @@ func (l *Link) Observe(e events.Event) {
 		room = 0
 	default:
 	}
-	if l.bytes+weight(e) > room || l.rate > 0 && !l.shares.allow(e.Type, time.Now(), l.rate) {
+	if l.bytes+weight(e) > room || l.rate > 0 && !l.shares.Allow(e.Type, time.Now()) {
 		l.backlog.Lost += attempts
 	} else {
 		l.backlog.Events = append(l.backlog.Events, e)
@@ -202,7 +214,7 @@ func (l *Link) run(conn *control.Conn, hello control.Hello) {
 func (l *Link) dial() *control.Conn {
 	var conn *control.Conn
 	// By now files are opened as the wall's user, and the socket is root's alone.
-	_ = jail.AsRoot(func() (err error) {
+	_ = creds.AsRoot(func() (err error) {
 		conn, err = control.Dial(l.path)
 		return err
 	})
@@ -277,9 +289,7 @@ func (l *Link) listen(conn *control.Conn, acks chan<- struct{}) {
 			default:
 			}
 		case m.Terms != nil:
-			l.mu.Lock()
-			l.rate = m.Terms.EventRate
-			l.mu.Unlock()
+			l.setRate(m.Terms.EventRate)
 			applied := control.Applied{Serial: m.Terms.Serial}
 			if err := l.accept(*m.Terms); err != nil {
 				applied.Error = err.Error()
@@ -295,7 +305,7 @@ func (l *Link) accept(terms control.Terms) error {
 	if sameText && terms.CeilingAudit == l.terms.CeilingAudit {
 		return l.unreadable
 	}
-	p, err := loadCeiling(now)
+	p, err := control.LoadCeiling(now)
 	if err != nil {
 		// The old ceiling may be wider than the new, so until one can be read, nothing is allowed.
 		nothing, _ := policy.Load()

@@ -1,0 +1,29 @@
+// Package failure is the error that a user is shown: what went wrong, and what to try.
+package failure
+
+import (
+	"errors"
+
+	"agentwall/policy"
+)
+
+// An Error says why something was refused or went wrong. It crosses the control sockets as it is.
+type Error struct {
+	Message string `json:"message"`
+	Hint    string `json:"hint,omitempty"`
+	Code    int    `json:"code,omitempty"` // 126 or 127 where the command could not be run; otherwise 125 is meant
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// From returns the Error within err, or else makes one, with the hint of a policy's error.
+func From(err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e
+	}
+	e := &Error{Message: err.Error()}
+	if bad, ok := errors.AsType[*policy.Error](err); ok {
+		e.Hint = bad.Hint
+	}
+	return e
+}
