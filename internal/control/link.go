@@ -37,6 +37,12 @@ type Applied struct {
 	Error  string `json:"error,omitempty"`
 }
 
+// A Ceiling is the administrator's limit on a wall. A nil Policy sets none.
+type Ceiling struct {
+	Policy *policy.Policy
+	Audit  bool // it only reports what it would deny
+}
+
 // LoadCeiling parses a ceiling's text. With no source there is no ceiling, and the policy is nil.
 func LoadCeiling(source *Source) (*policy.Policy, error) {
 	if source == nil {

@@ -27,3 +27,12 @@ func From(err error) *Error {
 	}
 	return e
 }
+
+// OfMachine is From for an error that comes from the kernel or from our privileges. It always has a hint.
+func OfMachine(err error) *Error {
+	e := From(err)
+	if e.Hint == "" {
+		e.Hint = "`agentwall doctor` shows what this machine lacks, and how to mend it"
+	}
+	return e
+}

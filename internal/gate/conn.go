@@ -11,7 +11,6 @@ import (
 	"net/netip"
 	"os"
 	"runtime/debug"
-	"sync"
 	"time"
 
 	"agentwall/events"
@@ -37,24 +36,6 @@ type conn struct {
 	scheme     string     // of its requests
 	batch      *batchConn // under its TLS; nil without
 	serverName string     // of its TLS; empty if nameless
-
-	mu        sync.Mutex
-	lastHost  string
-	lastRoute []netip.Addr
-}
-
-// route returns the addresses of a host on this connection. The expiry of a pin never cuts an open connection, so
-// the last answer stands when there is no new one; the policy still judges each of its addresses.
-func (c *conn) route(host string) []netip.Addr {
-	route := c.gate.wall.Route(c.caller, host)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(route) > 0 {
-		c.lastHost, c.lastRoute = host, route
-	} else if host == c.lastHost {
-		return c.lastRoute
-	}
-	return route
 }
 
 func (g *Gate) serveConn(tcp *net.TCPConn) {
@@ -69,14 +50,10 @@ func (g *Gate) serveConn(tcp *net.TCPConn) {
 	if !ok {
 		return
 	}
-	caller.Asked = netip.AddrPortFrom(caller.Asked.Addr().Unmap(), caller.Asked.Port())
-	c := &conn{gate: g, caller: caller, tcp: tcp, in: bufio.NewReader(tcp), scheme: "http"}
+	c := &conn{gate: g, caller: caller, tcp: tcp, in: bufio.NewReader(tcp), scheme: "http", unlisted: caller.Routes.Unlisted()}
 	c.ctx, c.cut = context.WithCancelCause(g.ctx)
 	defer c.cut(nil)
 	defer context.AfterFunc(c.ctx, c.reset)()
-	if name, ok := g.wall.Unlisted(caller); ok {
-		c.unlisted = name
-	}
 
 	kind := c.sniff(g.silence)
 	if kind == speechNone {

@@ -100,11 +100,10 @@ func (x *exchange) describe(addr netip.Addr) policy.Request {
 
 // judge asks the current policy, and reports whether the request may go on. If not, it has been answered.
 func (x *exchange) judge() bool {
-	wall := x.gate.wall
-	x.policy, x.addrs = wall.Policy(), nil
-	route := x.conn.route(x.host)
+	x.policy, x.addrs = x.gate.wall.Policy(), nil
+	route := x.conn.caller.Routes.To(x.host)
 	if len(route) == 0 {
-		route = wall.Raw(x.conn.caller) // where any bytes may go, so may any Host that the policy accepts there
+		route = x.conn.caller.Routes.Raw(x.policy) // where any bytes may go, so may any Host that the policy accepts there
 	}
 	if len(route) == 0 {
 		if x.decision = x.policy.Request(x.describe(netip.Addr{})); x.decision.Action != policy.Deny {

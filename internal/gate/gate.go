@@ -32,7 +32,18 @@ const (
 // A Caller is the process behind a connection.
 type Caller struct {
 	events.Process
-	Asked netip.AddrPort // what it dialled, which may be a stand-in
+	Asked  netip.AddrPort // what it dialled, which may be a synthetic address
+	Routes Routes
+}
+
+// Routes says where one connection may be sent on to. *pins.Routes is one, and has the contracts in full.
+type Routes interface {
+	// To returns the real addresses of a host, or none if it is not pinned to the address that was dialled.
+	To(host string) []netip.Addr
+	// Raw returns the addresses to relay to if the policy lets any bytes through, and otherwise none.
+	Raw(*policy.Policy) []netip.Addr
+	// Unlisted returns the name behind the dialled address if the operator is to be asked about it, and otherwise "".
+	Unlisted() string
 }
 
 // A Wall is what the gate needs of its supervisor. Its methods are called concurrently.
@@ -41,16 +52,8 @@ type Wall interface {
 	Caller(local, remote netip.AddrPort) (Caller, bool)
 	// Policy returns the current policy: the same pointer until it changes.
 	Policy() *policy.Policy
-	// Route returns the real addresses to try, in order, for a Host or server name on c's connection, or none if
-	// that host is not pinned to c.Asked. The host may be that address itself, without brackets, or localhost.
-	Route(c Caller, host string) []netip.Addr
-	// Unlisted returns the name that c.Asked stands for, if no rule covered it when it was looked up and the
-	// operator is to be asked.
-	Unlisted(c Caller) (name string, ok bool)
-	// Accept adds a rule for the rest of the run and resolves the name, so that Route works for it.
+	// Accept adds a rule for the rest of the run and resolves the name, so that Routes.To works for it.
 	Accept(ctx context.Context, name, rule string) error
-	// Raw returns the addresses to relay to if the policy lets any bytes reach c.Asked, and otherwise none.
-	Raw(c Caller) []netip.Addr
 	// Spend counts one request, just before it goes upstream. False means that a budget is exhausted, which the
 	// wall reports.
 	Spend(limits []policy.Limit) bool

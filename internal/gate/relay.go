@@ -42,7 +42,7 @@ func (c *conn) rawRoute() []netip.Addr {
 	if c.unlisted != "" {
 		c.askAboutDial(false)
 	}
-	return c.gate.wall.Raw(c.caller)
+	return c.caller.Routes.Raw(c.gate.wall.Policy())
 }
 
 // awaitServer serves a silent client where raw bytes are allowed and the server speaks first, and reports whether it
@@ -118,8 +118,8 @@ func (c *conn) reportRelay(proto, host string, d policy.Decision) {
 	c.gate.reportDecision(e, d)
 }
 
-func (c *conn) stillRaw(_ *policy.Policy, addr netip.Addr) bool {
-	return slices.Contains(c.gate.wall.Raw(c.caller), addr)
+func (c *conn) stillRaw(p *policy.Policy, addr netip.Addr) bool {
+	return slices.Contains(c.caller.Routes.Raw(p), addr)
 }
 
 // dialRelay returns nil if no address answers. The client's reset then says so.

@@ -217,19 +217,24 @@ func (r *rig) setRules(rules string) {
 }
 
 func (r *rig) Caller(_, _ netip.AddrPort) (Caller, bool) {
-	return Caller{events.Process{PID: 42, Comm: "agent"}, netip.AddrPortFrom(loopback(), r.port)}, !r.options.stranger
+	return Caller{events.Process{PID: 42, Comm: "agent"}, netip.AddrPortFrom(loopback(), r.port), r}, !r.options.stranger
 }
 
 func (r *rig) Policy() *policy.Policy { return r.policy.Load() }
 
-func (r *rig) Route(_ Caller, host string) []netip.Addr {
+func (r *rig) To(host string) []netip.Addr {
 	if !slices.Contains([]string{"app.test", "other.test", "127.0.0.1"}, host) {
 		return nil
 	}
 	return append(slices.Clone(r.options.route), loopback())
 }
 
-func (r *rig) Unlisted(Caller) (string, bool) { return "app.test", r.options.unlisted }
+func (r *rig) Unlisted() string {
+	if r.options.unlisted {
+		return "app.test"
+	}
+	return ""
+}
 
 func (r *rig) Accept(_ context.Context, _, rule string) error {
 	r.mu.Lock()
@@ -239,8 +244,8 @@ func (r *rig) Accept(_ context.Context, _, rule string) error {
 	return nil
 }
 
-func (r *rig) Raw(Caller) []netip.Addr {
-	if d := r.Policy().Connect(policy.Dial{Proto: policy.TCP, Host: "app.test", Port: r.port}); d.Action != policy.Allow || d.Audit {
+func (r *rig) Raw(p *policy.Policy) []netip.Addr {
+	if d := p.Connect(policy.Dial{Proto: policy.TCP, Host: "app.test", Port: r.port}); d.Action != policy.Allow || d.Audit {
 		return nil
 	}
 	return []netip.Addr{loopback()}

@@ -93,7 +93,7 @@ func (c *conn) tlsHost() string {
 // gate comes here only because it shares its address with one that does, and a browser would send the neighbour's
 // requests down the same connection. A stand-in for an unlisted name has no neighbour.
 func (c *conn) endsTLS() bool {
-	route, p := c.route(c.tlsHost()), c.gate.wall.Policy()
+	route, p := c.caller.Routes.To(c.tlsHost()), c.gate.wall.Policy()
 	if len(route) == 0 || !c.gate.mayEndTLS(p) {
 		return false
 	}
@@ -138,9 +138,9 @@ func (c *conn) handshakeFailed(err error, ending bool) {
 // relayTLS passes a connection on unopened if its server name is allowed and needs no gate, and otherwise denies it.
 func (c *conn) relayTLS(from io.Reader) {
 	p := c.gate.wall.Policy()
-	route := c.route(c.tlsHost())
+	route := c.caller.Routes.To(c.tlsHost())
 	if len(route) == 0 && !c.gate.mayEndTLS(p) {
-		route = c.gate.wall.Raw(c.caller) // no gated name is at this address, for another name to be a way round
+		route = c.caller.Routes.Raw(p) // no gated name is at this address, for another name to be a way round
 	}
 	var decision policy.Decision
 	var addrs []netip.Addr

@@ -8,33 +8,18 @@ import (
 	"agentwall/internal/linux/cgroup"
 )
 
-// admit decides whether the client may have the wall that it asked for, and whose wall that is.
-func (w *wall) admit(conn *control.Conn) error {
-	var c control.Peer
-	err := conn.Inspect(func(peer control.Peer) error {
-		c = peer
-		if w.options.Caller != nil {
-			if err := w.options.Caller(peer); err != nil {
+// admit returns who the client is, if it may have a wall at all.
+func (s *supervisor) admit(conn *control.Conn) (caller control.Identity, err error) {
+	err = conn.Inspect(func(peer control.Peer) error {
+		caller = peer.Identity
+		if s.terms.caller != nil {
+			if err := s.terms.caller(peer); err != nil {
 				return err
 			}
 		}
 		return refuseWalled(peer)
 	})
-	if err != nil {
-		return err
-	}
-
-	w.owner = c.Identity
-	command := w.start.Command
-	switch {
-	case c.UID != 0 && command == nil:
-		return &failure.Error{Message: "only root may wall an existing cgroup", Hint: "use sudo"}
-	case c.UID != 0 && command.User != nil:
-		return &failure.Error{Message: "only root may run a command as another user", Hint: "leave out --user"}
-	case command != nil && command.User != nil:
-		w.owner = *command.User
-	}
-	return nil
+	return caller, err
 }
 
 func refuseWalled(peer control.Peer) error {

@@ -7,6 +7,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/enforcer"
 	"agentwall/internal/failure"
 )
 
@@ -113,23 +114,23 @@ func (c *clientLink) reread() ([]control.Source, error) {
 }
 
 // listenToClient ends the wall when the client goes, since nobody would be left to hear of its denials.
-func (w *wall) listenToClient() {
+func (s *supervisor) listenToClient() {
 	for {
-		m, err := w.client.conn.Receive()
+		m, err := s.client.conn.Receive()
 		if err != nil {
-			w.end(ending{})
+			s.end(enforcer.Ending{})
 			return
 		}
 		switch {
-		case m.Signal != nil && w.jail != nil:
-			_ = w.jail.Signal(*m.Signal) // the command may just have ended
 		case m.Signal != nil:
-			w.end(ending{}) // attach was interrupted
+			if !s.workload.Signal(*m.Signal) {
+				s.end(enforcer.Ending{})
+			}
 		case m.Answer != nil:
-			_ = w.approvals.Answer(*m.Answer) // someone else may have answered first
+			_ = s.approvals.Answer(*m.Answer) // someone else may have answered first
 		case m.Sources != nil:
 			select {
-			case w.client.sources <- m.Sources:
+			case s.client.sources <- m.Sources:
 			default:
 			}
 		}

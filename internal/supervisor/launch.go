@@ -3,17 +3,22 @@ package supervisor
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"strconv"
 	"strings"
 
 	"agentwall/internal/control/spawn"
+	"agentwall/internal/supervisor/link"
 
 	"agentwall/internal/control"
 )
 
 // sudoUser is how sudo names the user who called it.
 const sudoUser = "SUDO_UID"
+
+// maxUserPolicy bounds the policy of a wall that the daemon starts, live rules included.
+const maxUserPolicy = 64 << 20
 
 // Launch connects to a client that has called sudo, and leaves a supervisor to serve it. It returns at once, so that
 // sudo is gone before the client takes the terminal.
@@ -38,26 +43,43 @@ func Launch(address string) error {
 	return supervisor.Release()
 }
 
-// SuperviseDescriptor serves the client at the other end of an inherited socket. It returns only the errors that it
-// could not tell the client.
+// Run serves the client at the other end of descriptor fd. It returns only the errors that it could not tell the client.
 //
-// Under sudo it serves none but the user who called sudo, so a sudo rule for this command lends no identity.
-func SuperviseDescriptor(fd int, options Options) error {
+// A linkFD above 2 leads to the daemon that started us, whose ceiling binds the wall. Any other wall only reports to the
+// daemon, if the host has one. Under sudo Run serves none but the user who called sudo, so a sudo rule for this command
+// lends no identity.
+func Run(fd, linkFD int) error {
 	file := os.NewFile(uintptr(fd), "client")
 	conn, err := control.FileConn(file)
 	if err != nil {
 		return fmt.Errorf("descriptor %d is no client: %w", fd, err)
 	}
 	file.Close()
-	defer conn.Close()
+
+	var t terms
+	bound := linkFD > 2
 	if uid := os.Getenv(sudoUser); uid != "" {
-		options.Caller = func(peer control.Peer) error {
+		t.caller = func(peer control.Peer) error {
 			if uid != strconv.FormatUint(uint64(peer.UID), 10) {
 				return errors.New("the client is not the user who called sudo")
 			}
 			return nil
 		}
 	}
-	_ = Supervise(conn, options)
+	if bound {
+		t.maxPolicyBytes = maxUserPolicy
+		if t.link, t.ceiling, err = link.Inherit(os.NewFile(uintptr(linkFD), "link")); err != nil {
+			t.caller = func(control.Peer) error { return err } // no ceiling, so no wall, and this way the client hears why
+		}
+	} else {
+		t.link = link.Volunteer()
+	}
+	supervise(conn, t)
+	conn.Close()
+	if t.link != nil {
+		if lost := t.link.Close(); lost > 0 && bound {
+			slog.Warn("a wall ended while the daemon was away, and its last events are in no log of the host's", "lost", lost)
+		}
+	}
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"agentwall/events"
+	"agentwall/internal/control"
+	"agentwall/internal/supervisor/link"
 )
 
 const (
@@ -14,10 +16,11 @@ const (
 	flushGrace   = 2 * time.Second // for the listeners to take the last events
 )
 
-// An eventLog totals a wall's events, and passes them, coalesced, to the client and to those who watch.
+// An eventLog totals a wall's events, and passes them, coalesced, to the client, the daemon and those who watch.
 type eventLog struct {
 	wall      string
-	options   Options
+	outbox    *clientLink
+	daemon    *link.Link // nil on a host with none
 	tally     events.Tally
 	coalescer *events.Coalescer
 	client    *events.Loop
@@ -29,27 +32,28 @@ type eventLog struct {
 	recent []events.Event
 }
 
-func newEventLog(wall string, options Options, client events.Sink) *eventLog {
-	l := &eventLog{wall: wall, options: options, client: events.NewLoop(client), watchers: events.NewLoop()}
+func newEventLog(wall string, client *clientLink, daemon *link.Link) *eventLog {
+	l := &eventLog{wall: wall, outbox: client, daemon: daemon, client: events.NewLoop(client), watchers: events.NewLoop()}
 	l.coalescer = events.NewCoalescer(l.emit)
 	return l
 }
 
-// add never blocks.
-func (l *eventLog) add(e events.Event) {
+// Add never blocks.
+func (l *eventLog) Add(e events.Event) {
 	e.Time, e.Wall = time.Now(), l.wall
 	l.tally.Add(e)
 	l.coalescer.Add(e)
 }
 
-// addLostDenials counts attempts that the kernel blocked and had no room to describe.
-func (l *eventLog) addLostDenials(count uint64) {
+func (l *eventLog) AddLostDenials(count uint64) {
 	l.lostDenials.Add(count)
-	if l.options.LostDenials != nil {
-		l.options.LostDenials(count)
+	if l.daemon != nil {
+		l.daemon.LostDenials(count)
 	}
-	l.add(events.Event{Type: events.Lost, Count: count})
+	l.Add(events.Event{Type: events.Lost, Count: count})
 }
+
+func (l *eventLog) AddPacket(p control.Packet) { l.outbox.send(control.Message{Packet: &p}) }
 
 func (l *eventLog) emit(e events.Event) {
 	l.mu.Lock()
@@ -60,8 +64,8 @@ func (l *eventLog) emit(e events.Event) {
 	l.recent = append(l.recent, e)
 	l.client.Post(e)
 	l.watchers.Post(e)
-	if l.options.Observe != nil {
-		l.options.Observe(e)
+	if l.daemon != nil {
+		l.daemon.Observe(e)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/enforcer"
 	"agentwall/internal/failure"
 )
 
@@ -16,10 +17,10 @@ const (
 )
 
 // serveControl answers on the wall's control socket until it is closed.
-func (w *wall) serveControl() {
+func (s *supervisor) serveControl() {
 	slots := make(chan struct{}, maxControlConnections)
 	for {
-		socket, err := w.registration.Listener().AcceptUnix()
+		socket, err := s.registration.Listener().AcceptUnix()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -29,14 +30,14 @@ func (w *wall) serveControl() {
 		}
 		conn := control.NewConn(socket)
 		// Checked ahead of the slots, so that those who have no business here cannot use them up.
-		if err := conn.Inspect(w.mayControl); err != nil {
+		if err := conn.Inspect(s.mayControl); err != nil {
 			reply(conn, nil, err)
 			continue
 		}
 		select {
 		case slots <- struct{}{}:
-			w.requests.Go(func() {
-				answer, err := w.answer(conn)
+			s.requests.Go(func() {
+				answer, err := s.answer(conn)
 				reply(conn, answer, err)
 				<-slots
 			})
@@ -46,8 +47,8 @@ func (w *wall) serveControl() {
 	}
 }
 
-func (w *wall) mayControl(peer control.Peer) error {
-	if peer.UID != 0 && peer.UID != w.owner.UID {
+func (s *supervisor) mayControl(peer control.Peer) error {
+	if peer.UID != 0 && peer.UID != s.status.UID {
 		return errors.New("only a wall's owner and root may control it")
 	}
 	return refuseWalled(peer)
@@ -69,7 +70,7 @@ func sendWithin(conn *control.Conn, m control.Message) error {
 	return conn.Send(m)
 }
 
-func (w *wall) answer(conn *control.Conn) (*control.Reply, error) {
+func (s *supervisor) answer(conn *control.Conn) (*control.Reply, error) {
 	conn.SetLimit(control.MaxRequestBytes, 0)
 	if err := conn.SetReadDeadline(time.Now().Add(controlTimeout)); err != nil {
 		return nil, err
@@ -81,46 +82,50 @@ func (w *wall) answer(conn *control.Conn) (*control.Reply, error) {
 	done := &control.Reply{}
 	switch {
 	case m.Status != nil:
-		status := w.currentStatus()
+		status := s.currentStatus()
 		return &control.Reply{Status: &status}, nil
 	case m.Watch != nil:
-		return done, w.watch(conn, m.Watch.Follow)
+		return done, s.watch(conn, m.Watch.Follow)
 	case m.Change != nil:
-		return w.addRule(m.Change.Rule, false)
+		return s.enforcer.AddRule(m.Change.Rule, false)
 	case m.Reload != nil:
-		return w.reload()
+		sources, err := s.client.reread()
+		if err != nil {
+			return nil, err
+		}
+		return s.enforcer.Reload(sources)
 	case m.Stop != nil:
-		w.end(ending{gently: true})
-		<-w.ended
+		s.end(enforcer.Ending{Gently: true})
+		<-s.ended
 		return done, nil
 	case m.Pending != nil:
-		return &control.Reply{Pending: w.approvals.Pending()}, nil
+		return &control.Reply{Pending: s.approvals.Pending()}, nil
 	case m.Answer != nil:
-		return done, w.approvals.Answer(*m.Answer)
+		return done, s.approvals.Answer(*m.Answer)
 	case m.Arm != nil:
-		return done, w.approvals.Arm(*m.Arm)
+		return done, s.approvals.Arm(*m.Arm)
 	case m.Disarm != nil:
-		w.approvals.Disarm()
+		s.approvals.Disarm()
 		return done, nil
 	}
 	return nil, &failure.Error{Message: "this wall does not know that request", Hint: "it was started by an older agentwall; start it again"}
 }
 
-func (w *wall) currentStatus() control.Status {
-	status, summary := w.status, w.log.summary()
+func (s *supervisor) currentStatus() control.Status {
+	status, summary := s.status, s.log.summary()
 	status.Counters, status.EventsLost = summary.Counters, summary.EventsLost
-	status.Pending = len(w.approvals.Pending())
+	status.Pending = len(s.approvals.Pending())
 	return status
 }
 
 // watch sends the recent events and, to a follower, the rest until the wall ends or the follower leaves.
-func (w *wall) watch(conn *control.Conn, follow bool) error {
+func (s *supervisor) watch(conn *control.Conn, follow bool) error {
 	f := &follower{conn: conn, caughtUp: make(chan struct{}), closed: make(chan struct{})}
 	var sink events.Sink
 	if follow {
 		sink = f
 	}
-	recent, stop := w.log.watch(sink)
+	recent, stop := s.log.watch(sink)
 	var err error
 	for i := 0; err == nil && i < len(recent); i++ {
 		err = sendWithin(conn, control.Message{Event: &recent[i]})

@@ -97,7 +97,7 @@ func (l *lookup) parse(message []byte) (rcode int) {
 
 // judgeLookup sets l's verdict, and returns the host that its question is about.
 func (w *Watcher) judgeLookup(l *lookup) string {
-	w.hosts.fresh() // the Judge hears of a change before it hears of a question
+	w.hosts.fresh() // the Policy hears of a change before it hears of a question
 	q := Query{Name: l.name, Type: l.query.Question[0].Qtype, From: l.from}
 	if isRoutine(q.Name, q.Type) {
 		q.Quiet = true
@@ -152,12 +152,12 @@ func (w *Watcher) forward(l *lookup) (rcode int, answer []dns.RR) {
 	}
 }
 
-// pin has the Judge pin addrs, and answers with what it hands back.
+// pin has the Policy pin addrs, and answers with what it hands back.
 func (w *Watcher) pin(l *lookup, links []dns.RR, addrs []netip.Addr, ttl uint32) (rcode int, answer []dns.RR) {
 	if len(addrs) == 0 {
 		return dns.RcodeSuccess, links
 	}
-	addrs, err := w.judge.Pin(l.owner, addrs, seconds(ttl), l.from)
+	addrs, err := w.policy.Pin(l.owner, addrs, seconds(ttl), l.from)
 	if err != nil {
 		return dns.RcodeServerFailure, nil
 	}

@@ -25,7 +25,7 @@ func must(t *testing.T, err error) {
 
 func TestHostsFileIsFollowedWithNoQuestionAsked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		j := new(judge)
+		j := new(fakePolicy)
 		r := newRig(t, j, "")
 		if j.hosts == nil {
 			t.Fatal("the judge was not told of a missing file")
@@ -95,7 +95,7 @@ func TestQuestionsSeeTheFilesAsTheyAre(t *testing.T) {
 	up := serve(t, upstreamAddr, records(t, "site.test. A 192.0.2.1").answer)
 	serve(t, "127.0.0.11", records(t, "site.test. A 192.0.2.2").answer)
 	serve(t, "127.0.0.1", records(t, "site.test. A 192.0.2.3").answer)
-	j := &judge{rules: []string{"site.test", "box.test"}}
+	j := &fakePolicy{rules: []string{"site.test", "box.test"}}
 	r := listen(t, j, "")
 	write(t, r.hosts, "192.0.2.9 box.test unlisted.test\nnonsense box.test\n")
 	r.want("box.test", dns.TypeA, "NOERROR 192.0.2.9")

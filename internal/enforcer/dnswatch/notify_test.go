@@ -39,11 +39,11 @@ func TestChanges(t *testing.T) {
 
 func TestHostsFileIsReadOnNoticeAndWithout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		j, path, changes := new(judge), filepath.Join(t.TempDir(), "hosts"), make(chan os.Signal)
+		j, path, changes := new(fakePolicy), filepath.Join(t.TempDir(), "hosts"), make(chan os.Signal)
 		nobody := func(string, netip.AddrPort, netip.AddrPort, uint16) (events.Process, bool) {
 			return events.Process{}, false
 		}
-		w, err := New(Config{Judge: j, ResolvConf: path + ".none", HostsFile: path, HostsChanges: changes, Sender: nobody})
+		w, err := New(Config{Policy: j, ResolvConf: path + ".none", HostsFile: path, HostsChanges: changes, Sender: nobody})
 		must(t, err)
 		defer w.Close()
 		for text, pass := range map[string]func(){

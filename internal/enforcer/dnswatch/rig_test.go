@@ -12,9 +12,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/miekg/dns"
+
 	"agentwall/events"
 	"agentwall/internal/lab/offline"
-	"github.com/miekg/dns"
 )
 
 func TestMain(m *testing.M) {
@@ -23,7 +24,7 @@ func TestMain(m *testing.M) {
 }
 
 // judge allows its rules, which are names or "*.domain", and records the rest.
-type judge struct {
+type fakePolicy struct {
 	rules   []string
 	audit   bool
 	standIn []netip.Addr
@@ -35,13 +36,13 @@ type judge struct {
 	hosts  map[string][]netip.Addr
 }
 
-func (j *judge) Allowed(name string) bool {
+func (j *fakePolicy) Allowed(name string) bool {
 	return slices.ContainsFunc(j.rules, func(rule string) bool {
 		return rule == name || rule[0] == '*' && strings.HasSuffix(name, rule[1:])
 	})
 }
 
-func (j *judge) Admit(q Query) Admission {
+func (j *fakePolicy) Admit(q Query) Admission {
 	if j.Allowed(q.Name) {
 		return Admission{Resolve: true}
 	}
@@ -53,7 +54,7 @@ func (j *judge) Admit(q Query) Admission {
 	return Admission{Resolve: j.audit && !q.Quiet}
 }
 
-func (j *judge) Pin(name string, addrs []netip.Addr, ttl time.Duration, _ events.Process) ([]netip.Addr, error) {
+func (j *fakePolicy) Pin(name string, addrs []netip.Addr, ttl time.Duration, _ events.Process) ([]netip.Addr, error) {
 	if name == "full.test" {
 		return nil, errors.New("no room")
 	}
@@ -69,14 +70,14 @@ func (j *judge) Pin(name string, addrs []netip.Addr, ttl time.Duration, _ events
 	return addrs, nil
 }
 
-func (j *judge) Hosts(hosts map[string][]netip.Addr) {
+func (j *fakePolicy) Hosts(hosts map[string][]netip.Addr) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.hosts = hosts
 }
 
 // seen returns a copy of what the judge has recorded.
-func (j *judge) seen(name string) (raised []string, pinned, listed []netip.Addr) {
+func (j *fakePolicy) seen(name string) (raised []string, pinned, listed []netip.Addr) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return slices.Clone(j.events), slices.Clone(j.pins[name]), j.hosts[name]
@@ -178,7 +179,7 @@ func write(t testing.TB, path, text string) {
 }
 
 // newRig makes a watcher with no sockets. conf is its resolv.conf, if not empty.
-func newRig(t testing.TB, j *judge, conf string) *rig {
+func newRig(t testing.TB, j *fakePolicy, conf string) *rig {
 	t.Helper()
 	dir := t.TempDir()
 	r := &rig{t: t, conf: filepath.Join(dir, "resolv.conf"), hosts: filepath.Join(dir, "hosts")}
@@ -186,7 +187,7 @@ func newRig(t testing.TB, j *judge, conf string) *rig {
 		write(t, r.conf, conf)
 	}
 	var err error
-	r.Watcher, err = New(Config{Judge: j, ResolvConf: r.conf, HostsFile: r.hosts, Sender: func(_ string, _, _ netip.AddrPort, id uint16) (events.Process, bool) {
+	r.Watcher, err = New(Config{Policy: j, ResolvConf: r.conf, HostsFile: r.hosts, Sender: func(_ string, _, _ netip.AddrPort, id uint16) (events.Process, bool) {
 		return events.Process{PID: 1}, id != strangerID
 	}})
 	if err != nil {
@@ -197,7 +198,7 @@ func newRig(t testing.TB, j *judge, conf string) *rig {
 }
 
 // listen makes a watcher that serves on loopback. conf precedes its last name server.
-func listen(t *testing.T, j *judge, conf string) *rig {
+func listen(t *testing.T, j *fakePolicy, conf string) *rig {
 	t.Helper()
 	r := newRig(t, j, "search .\n"+conf+"\nnameserver "+upstreamAddr)
 	udp, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})

@@ -9,8 +9,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"agentwall/events"
 	"github.com/miekg/dns"
+
+	"agentwall/events"
 )
 
 // offlineRig is a watcher whose upstream is a function, so that it can run on a fake clock.
@@ -19,7 +20,7 @@ type offlineRig struct {
 	sent []string
 }
 
-func newOfflineRig(t *testing.T, j *judge, ndots int) *offlineRig {
+func newOfflineRig(t *testing.T, j *fakePolicy, ndots int) *offlineRig {
 	r := &offlineRig{rig: newRig(t, j, fmt.Sprintf("search corp.test other.test\noptions ndots:%d", ndots))}
 	z := records(t, "site.test. A 192.0.2.1", "db.corp.test. A 192.0.2.2", "wiki.other.test. A 192.0.2.3",
 		"svc.ns.other.test. A 192.0.2.4", "a.prod.corp.test. A 192.0.2.5", "www.test. 60 CNAME site.test.")
@@ -103,7 +104,7 @@ func TestSearchList(t *testing.T) {
 		for _, ndots := range c.ndots {
 			for _, apart := range []bool{false, true} {
 				synctest.Test(t, func(t *testing.T) {
-					j := &judge{rules: strings.Fields(c.rules), audit: c.audit}
+					j := &fakePolicy{rules: strings.Fields(c.rules), audit: c.audit}
 					r := newOfflineRig(t, j, ndots)
 					var want []string
 					for range 3 {
@@ -132,7 +133,7 @@ func TestNoNameHidesAsAnExpansion(t *testing.T) {
 		for _, ndots := range []int{1, 5} {
 			for _, closeEarly := range []bool{false, true} {
 				synctest.Test(t, func(t *testing.T) {
-					j := &judge{rules: []string{"secret"}}
+					j := &fakePolicy{rules: []string{"secret"}}
 					r := newOfflineRig(t, j, ndots)
 					for range 2 {
 						r.ask(name, dns.TypeA)
@@ -155,7 +156,7 @@ func TestNoNameHidesAsAnExpansion(t *testing.T) {
 
 func TestFloodOfExpansionsIsBoundedAndCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		j := new(judge)
+		j := new(fakePolicy)
 		r := newOfflineRig(t, j, 5)
 		for i := range 5000 {
 			r.ask(fmt.Sprintf("n%d.com.corp.test", i), dns.TypeA)
@@ -172,7 +173,7 @@ func TestFloodOfExpansionsIsBoundedAndCounted(t *testing.T) {
 
 func TestFloodOfDenialsIsPaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newOfflineRig(t, &judge{rules: []string{"site.test"}}, 1)
+		r := newOfflineRig(t, &fakePolicy{rules: []string{"site.test"}}, 1)
 		start := time.Now() // on the test's own clock
 		for i := range denialBurst {
 			r.ask(fmt.Sprintf("n%d.test", i), dns.TypeA)
@@ -192,7 +193,7 @@ func TestFloodOfDenialsIsPaced(t *testing.T) {
 
 func TestAliasEndsWithItsTimeOrItsOwner(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		j := &judge{rules: []string{"www.test"}}
+		j := &fakePolicy{rules: []string{"www.test"}}
 		r := newOfflineRig(t, j, 1)
 		r.ask("www.test", dns.TypeA)
 		time.Sleep(aliasGrace)

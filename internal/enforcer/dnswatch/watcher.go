@@ -1,4 +1,4 @@
-// Package dnswatch answers a wall's DNS questions. A Judge says which names may resolve, and is given their
+// Package dnswatch answers a wall's DNS questions. A Policy says which names may resolve, and is given their
 // addresses before the client is. Nothing about any other name leaves the machine.
 package dnswatch
 
@@ -19,11 +19,11 @@ import (
 	"agentwall/events"
 )
 
-// A Query is one question, as the Judge sees it.
+// A Query is one question, as the Policy sees it.
 type Query struct {
 	// Name is in lower case, with no trailing dot. It is the name that a rule must cover: the host under a service's
 	// labels, or the allowed name behind an alias. Odd bytes, and dots within a label, are spelled with a backslash;
-	// such a name never resolves, whatever the Judge says.
+	// such a name never resolves, whatever the Policy says.
 	Name string
 	// Alias is the name that was asked for, where Name stands in for it. A rule that denies it should still win.
 	Alias string
@@ -45,8 +45,8 @@ type Admission struct {
 
 func (a Admission) admits() bool { return a.Resolve || len(a.Local) > 0 }
 
-// A Judge decides for a Watcher. Its methods are called concurrently, and must not wait on the network or a person.
-type Judge interface {
+// A Policy decides for a Watcher. Its methods are called concurrently, and must not wait on the network or a person.
+type Policy interface {
 	// Admit is asked for each question. If one that was denied as Quiet turns out to be part of no search, it is
 	// asked again without Quiet, a moment later or during Close, for the sake of the event.
 	Admit(Query) Admission
@@ -61,7 +61,7 @@ type Judge interface {
 
 // Config sets up a Watcher.
 type Config struct {
-	Judge Judge
+	Policy Policy
 	// ResolvConf and HostsFile default to the system's. Either file may be missing, now or later.
 	ResolvConf, HostsFile string
 	// HostsChanges is from Changes. Without it the hosts file is looked at more often.
@@ -84,7 +84,7 @@ const (
 
 // A Watcher is one wall's DNS server. It is safe for concurrent use.
 type Watcher struct {
-	judge  Judge
+	policy Policy
 	sender func(proto string, local, remote netip.AddrPort, id uint16) (events.Process, bool)
 
 	conf     *followed[resolvConf]
@@ -106,11 +106,11 @@ type Watcher struct {
 
 // New reads the two files and starts following them.
 func New(c Config) (*Watcher, error) {
-	if c.Judge == nil || c.Sender == nil {
-		return nil, errors.New("a DNS watcher needs a judge and a sender")
+	if c.Policy == nil || c.Sender == nil {
+		return nil, errors.New("a DNS watcher needs a policy and a sender")
 	}
 	w := &Watcher{
-		judge:       c.Judge,
+		policy:      c.Policy,
 		sender:      c.Sender,
 		waiting:     make(chan struct{}, mostWaiting),
 		connections: make(chan struct{}, mostConnections),
@@ -120,7 +120,7 @@ func New(c Config) (*Watcher, error) {
 	w.conf = follow(cmp.Or(c.ResolvConf, "/etc/resolv.conf"), parseResolvConf)
 	w.hosts = follow(cmp.Or(c.HostsFile, "/etc/hosts"), func(text string) map[string][]netip.Addr {
 		hosts := parseHosts(text)
-		c.Judge.Hosts(hosts)
+		c.Policy.Hosts(hosts)
 		return hosts
 	})
 	w.exchange = newUpstream(w.ctx, w.conf.fresh).exchange
@@ -159,7 +159,7 @@ func (w *Watcher) begin() bool {
 }
 
 // Close judges the datagrams that have already arrived, reports the denials that were held back, and closes the
-// sockets being served. The Judge is not called after it returns, so call it before totalling a run's events.
+// sockets being served. The Policy is not called after it returns, so call it before totalling a run's events.
 func (w *Watcher) Close() error {
 	w.mu.Lock()
 	w.cancel()
@@ -206,7 +206,7 @@ func (w *Watcher) Resolve(ctx context.Context, name string) ([]netip.Addr, time.
 
 var errNoAddress = errors.New("it has no address")
 
-// admit puts q to the Judge, under the allowed name if it asks for an alias.
+// admit puts q to the Policy, under the allowed name if it asks for an alias.
 func (w *Watcher) admit(q Query) (Admission, string) {
 	if isLocalhost(q.Name) {
 		return Admission{Local: loopback()}, q.Name
@@ -214,11 +214,11 @@ func (w *Watcher) admit(q Query) (Admission, string) {
 	if owner, ok := w.ownerOf(q.Name); ok {
 		q.Name, q.Alias = owner, q.Name
 	}
-	return w.judge.Admit(q), q.Name
+	return w.policy.Admit(q), q.Name
 }
 
 func (w *Watcher) allowed(name string) bool {
-	if isLocalhost(name) || w.judge.Allowed(name) {
+	if isLocalhost(name) || w.policy.Allowed(name) {
 		return true
 	}
 	_, ok := w.ownerOf(name)
@@ -228,7 +228,7 @@ func (w *Watcher) allowed(name string) bool {
 // ownerOf finds the name that lends an alias its rules, for as long as that name is allowed.
 func (w *Watcher) ownerOf(alias string) (string, bool) {
 	owner, ok := w.aliases.owner(alias)
-	return owner, ok && !w.judge.Allowed(alias) && w.judge.Allowed(owner)
+	return owner, ok && !w.policy.Allowed(alias) && w.policy.Allowed(owner)
 }
 
 func seconds(ttl uint32) time.Duration { return time.Duration(ttl) * time.Second }

@@ -19,7 +19,7 @@ import (
 
 func TestOnlyAllowedNamesGoUpstream(t *testing.T) {
 	up := serve(t, upstreamAddr, records(t, "evil.test. A 192.0.2.66").answer)
-	j := &judge{rules: []string{"site.test", "*.wild.test"}}
+	j := &fakePolicy{rules: []string{"site.test", "*.wild.test"}}
 	r := listen(t, j, "")
 	loud := []string{"evil.test", `site\.test`, `a\.b.wild.test`, `\000.wild.test`, "*.wild.test", `x\.localhost`, "secret.in-addr.arpa", "_secret._tcp.site.test"}
 	for _, name := range loud[:6] {
@@ -45,7 +45,7 @@ func TestOnlyAllowedNamesGoUpstream(t *testing.T) {
 
 func TestUpstreamQueryIsBuiltAfresh(t *testing.T) {
 	up := serve(t, upstreamAddr, records(t, "site.test. A 192.0.2.1").answer)
-	r := listen(t, &judge{rules: []string{"site.test"}}, "")
+	r := listen(t, &fakePolicy{rules: []string{"site.test"}}, "")
 	m := query("SiTe.tEsT", dns.TypeA).SetEdns0(4000, true)
 	m.CheckingDisabled = true
 	m.IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_LOCAL{Code: 65001, Data: []byte("secret")}}
@@ -82,7 +82,7 @@ func TestChainIsPinnedUnderTheAllowedName(t *testing.T) {
 				slices.Reverse(reply.Answer)
 				return reply
 			})
-			j := &judge{rules: []string{"site.test"}}
+			j := &fakePolicy{rules: []string{"site.test"}}
 			r := listen(t, j, "")
 			r.want("h6.cdn.test", dns.TypeA, "NXDOMAIN")
 			r.want("site.test", dns.TypeA, want+" 192.0.2.1")
@@ -107,7 +107,7 @@ func TestOtherAnswers(t *testing.T) {
 		reply.Answer, reply.Extra = append(reply.Answer, glue...), glue
 		return reply
 	})
-	j := &judge{rules: []string{"site.test", "loop.test", "full.test", "dead.test"}, standIn: addrs("198.18.0.1", "2001:db8::1")}
+	j := &fakePolicy{rules: []string{"site.test", "loop.test", "full.test", "dead.test"}, standIn: addrs("198.18.0.1", "2001:db8::1")}
 	r := listen(t, j, "")
 	r.want("_http._tcp.site.test", dns.TypeSRV, "NOERROR 0 0 80 mirror.test.")
 	r.want("_https._tcp.site.test", dns.TypeSRV, "NXDOMAIN")
@@ -133,7 +133,7 @@ func TestLargeAnswersFitOrAreTruncated(t *testing.T) {
 		}
 	}
 	serve(t, upstreamAddr, records(t, lines...).answer)
-	j := &judge{rules: []string{"*.test"}}
+	j := &fakePolicy{rules: []string{"*.test"}}
 	r := listen(t, j, "")
 	for _, n := range []int{25, 100, 300} {
 		name := fmt.Sprintf("n%d.test", n)
@@ -162,7 +162,7 @@ func TestPipelinedTCP(t *testing.T) {
 		}
 		return z.answer(q)
 	})
-	conn := listen(t, &judge{rules: []string{"site.test"}}, "").dial("tcp")
+	conn := listen(t, &fakePolicy{rules: []string{"site.test"}}, "").dial("tcp")
 	_, _ = conn.WriteMsg(query("site.test", dns.TypeA)), conn.WriteMsg(query("site.test", dns.TypeAAAA))
 	_ = conn.Conn.(*net.TCPConn).CloseWrite()
 	second, err1 := conn.ReadMsg()
@@ -179,7 +179,7 @@ func TestParallelLookups(t *testing.T) {
 		lines = append(lines, fmt.Sprintf("n%d.test. 0 A 192.0.2.%d", i, i))
 	}
 	serve(t, upstreamAddr, records(t, lines...).answer)
-	j := &judge{rules: []string{"*.test"}}
+	j := &fakePolicy{rules: []string{"*.test"}}
 	r := listen(t, j, "")
 	var all sync.WaitGroup
 	for i := range 200 {
@@ -216,13 +216,13 @@ func TestFailOver(t *testing.T) {
 				}
 				return z.answer(q)
 			})
-			listen(t, &judge{rules: []string{"site.test"}}, "nameserver 127.0.0.11").want("site.test", dns.TypeA, "NOERROR 192.0.2.1")
+			listen(t, &fakePolicy{rules: []string{"site.test"}}, "nameserver 127.0.0.11").want("site.test", dns.TypeA, "NOERROR 192.0.2.1")
 		})
 	}
 }
 
 func TestOutageIsNoDenial(t *testing.T) {
-	j := &judge{rules: []string{"site.test"}}
+	j := &fakePolicy{rules: []string{"site.test"}}
 	r := listen(t, j, "")
 	r.want("site.test", dns.TypeA, "SERVFAIL")
 	serve(t, upstreamAddr, func(*dns.Msg) *dns.Msg { return nil })
@@ -239,7 +239,7 @@ func TestOutageIsNoDenial(t *testing.T) {
 }
 
 func TestStrangersAreIgnoredAndLastQuestionsCount(t *testing.T) {
-	j := new(judge)
+	j := new(fakePolicy)
 	r := listen(t, j, "")
 	conn, stranger := r.dial("udp"), query("stranger.test", dns.TypeA)
 	stranger.Id = strangerID
@@ -258,7 +258,7 @@ func TestStrangersAreIgnoredAndLastQuestionsCount(t *testing.T) {
 
 func TestResolve(t *testing.T) {
 	serve(t, upstreamAddr, records(t, "new.test. 30 A 192.0.2.1", "new.test. 20 AAAA 2001:db8::1").answer)
-	j := new(judge)
+	j := new(fakePolicy)
 	r := listen(t, j, "")
 	got, ttl, err := r.Resolve(t.Context(), "New.test.")
 	if raised, pinned, _ := j.seen("new.test"); err != nil || ttl != 20*time.Second || !slices.Equal(got, addrs("192.0.2.1", "2001:db8::1")) || raised != nil || pinned != nil {
@@ -287,8 +287,8 @@ func FuzzHandle(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, message, fromUpstream []byte) {
-		j := &judge{rules: []string{"site.test"}}
-		w := &Watcher{judge: j, ctx: t.Context(), waiting: make(chan struct{}, 1), hosts: follow("", parseHosts)}
+		j := &fakePolicy{rules: []string{"site.test"}}
+		w := &Watcher{policy: j, ctx: t.Context(), waiting: make(chan struct{}, 1), hosts: follow("", parseHosts)}
 		w.conf = follow("", func(string) resolvConf { return parseResolvConf("search corp.test\noptions ndots:3") })
 		w.searches, w.denials = newSearches(w.admit, w.allowed), rate.NewLimiter(denialRate, denialBurst)
 		defer w.searches.flush()

@@ -31,6 +31,8 @@ type Config struct {
 	Own func(netip.Addr) bool
 	// Apart shows no two names the same address, so that Origin need not guess.
 	Apart bool
+	// Resolve looks a name up and calls Add, if the policy allows the name. It reports whether it did.
+	Resolve func(name string) bool
 }
 
 // ErrFull means that no pin could be given up to make room for a new one.

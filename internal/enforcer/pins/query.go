@@ -2,7 +2,6 @@ package pins
 
 import (
 	"net/netip"
-	"slices"
 )
 
 // An Origin is what a dialled address stood for.
@@ -63,26 +62,4 @@ func (t *Table) Names(addr netip.Addr) (names []string) {
 		}
 	}
 	return names
-}
-
-// Route returns the real addresses of a name that is pinned to addr, the one behind addr first. The others let the
-// gate fall back, as the client would have if its own connect had failed.
-func (t *Table) Route(addr netip.Addr, name string) (route []netip.Addr) {
-	const most = 8
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	s := t.sites[addr]
-	if s == nil || s.pins[name] == nil {
-		return nil
-	}
-	if s.real.IsValid() {
-		route = append(route, s.real)
-	}
-	now := t.config.Now()
-	for _, p := range slices.Backward(t.byName[name]) {
-		if len(route) < most && !p.unlisted() && now < p.until && !slices.Contains(route, p.site.real) {
-			route = append(route, p.site.real)
-		}
-	}
-	return route
 }

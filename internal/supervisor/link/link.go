@@ -32,7 +32,7 @@ const (
 // are counted as lost.
 type Link struct {
 	path  string
-	apply func(Ceiling) error
+	apply func(control.Ceiling) error
 
 	// These belong to the goroutine that receives.
 	terms      control.Terms // the last that were applied
@@ -52,39 +52,33 @@ type Link struct {
 	shares *pace.Shares
 }
 
-// A Ceiling is the administrator's limit on a wall. A nil Policy sets none.
-type Ceiling struct {
-	Policy *policy.Policy
-	Audit  bool
-}
-
 func newLink(path string) *Link {
 	return &Link{path: path, wake: make(chan struct{}, 1), closing: make(chan struct{}), done: make(chan struct{})}
 }
 
 // Inherit takes over the link that the daemon passed to a supervisor that it started, and closes f. It returns
 // the ceiling to start under.
-func Inherit(f *os.File) (*Link, Ceiling, error) {
+func Inherit(f *os.File) (*Link, control.Ceiling, error) {
 	conn, err := control.FileConn(f)
 	f.Close()
 	if err != nil {
-		return nil, Ceiling{}, err
+		return nil, control.Ceiling{}, err
 	}
 	m, err := conn.Receive()
 	if err != nil || m.Terms == nil {
 		conn.Close()
-		return nil, Ceiling{}, &failure.Error{Message: "the daemon went away while the wall was starting", Hint: "try again"}
+		return nil, control.Ceiling{}, &failure.Error{Message: "the daemon went away while the wall was starting", Hint: "try again"}
 	}
 	p, err := control.LoadCeiling(m.Terms.Ceiling)
 	if err != nil {
 		conn.Close()
-		return nil, Ceiling{}, err
+		return nil, control.Ceiling{}, err
 	}
 	l := newLink(m.Terms.Link)
 	l.setRate(m.Terms.EventRate)
 	l.terms, l.first, l.hello.Bound = *m.Terms, conn, true
 	_ = conn.Send(control.Message{Applied: &control.Applied{Serial: m.Terms.Serial}}) // a dead link shows later
-	return l, Ceiling{p, m.Terms.CeilingAudit}, nil
+	return l, control.Ceiling{Policy: p, Audit: m.Terms.CeilingAudit}, nil
 }
 
 // Volunteer returns a link for a wall that root started, which reports its events and takes no ceiling. It is nil
@@ -97,7 +91,7 @@ func Volunteer() *Link {
 }
 
 // Start begins to talk, for the wall that has just come up. It calls apply for each ceiling that differs from the last.
-func (l *Link) Start(wall control.Status, apply func(Ceiling) error) {
+func (l *Link) Start(wall control.Status, apply func(control.Ceiling) error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.hello.Wall, l.hello.UID, l.apply = wall.Wall, wall.UID, apply
@@ -310,9 +304,9 @@ func (l *Link) accept(terms control.Terms) error {
 		// The old ceiling may be wider than the new, so until one can be read, nothing is allowed.
 		nothing, _ := policy.Load()
 		l.terms, l.unreadable = terms, fmt.Errorf("its version of agentwall cannot read the new one, so it allows nothing: %w", err)
-		return errors.Join(l.unreadable, l.apply(Ceiling{nothing, terms.CeilingAudit}))
+		return errors.Join(l.unreadable, l.apply(control.Ceiling{Policy: nothing, Audit: terms.CeilingAudit}))
 	}
-	if err := l.apply(Ceiling{p, terms.CeilingAudit}); err != nil {
+	if err := l.apply(control.Ceiling{Policy: p, Audit: terms.CeilingAudit}); err != nil {
 		return err
 	}
 	l.terms, l.unreadable = terms, nil

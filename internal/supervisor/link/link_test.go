@@ -35,7 +35,7 @@ func TestBacklogIsBoundedAndCountsAll(t *testing.T) {
 func TestUnreadableCeilingAllowsNothing(t *testing.T) {
 	var applied [][]string
 	l := newLink("")
-	l.apply = func(c Ceiling) error { applied = append(applied, c.Policy.Lines()); return nil }
+	l.apply = func(c control.Ceiling) error { applied = append(applied, c.Policy.Lines()); return nil }
 	terms := func(text string) control.Terms {
 		return control.Terms{Ceiling: &control.Source{Name: "ceiling", Data: []byte(text)}}
 	}

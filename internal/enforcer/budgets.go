@@ -1,4 +1,4 @@
-package supervisor
+package enforcer
 
 import (
 	"errors"
@@ -12,6 +12,11 @@ import (
 
 // budgets counts what the kernel does not. The counts outlive a change of policy.
 type budgets struct {
+	kernel  budgetKernel
+	log     Log
+	end     func(Ending)
+	started time.Time
+
 	mu        sync.Mutex
 	limits    policy.Budgets
 	requests  uint64
@@ -21,16 +26,26 @@ type budgets struct {
 	exhausted map[string]bool
 }
 
-func (w *wall) setBudgets(limits policy.Budgets) error {
-	b := &w.budgets
+// A budgetKernel is the part of the hooks that stops traffic when a budget runs out.
+type budgetKernel interface {
+	SetBudgets(sent, connections uint64) error
+	AllowDenials(uint64) error
+	Shut() error
+}
+
+func newBudgets(kernel budgetKernel, log Log, end func(Ending)) *budgets {
+	return &budgets{kernel: kernel, log: log, end: end, started: time.Now(), byRule: map[string]uint64{}, exhausted: map[string]bool{}}
+}
+
+func (b *budgets) set(limits policy.Budgets) error {
 	b.stopClock()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.limits = limits
 	if limits.Time > 0 {
-		b.clock = time.AfterFunc(limits.Time-time.Since(w.status.Started), func() { w.exhaustBudget("time") })
+		b.clock = time.AfterFunc(limits.Time-time.Since(b.started), func() { b.runOut("time") })
 	}
-	return errors.Join(w.hooks.SetBudgets(kernelLimit(limits.Sent), kernelLimit(limits.Connections)), w.allowDenials())
+	return errors.Join(b.kernel.SetBudgets(kernelLimit(limits.Sent), kernelLimit(limits.Connections)), b.allowDenials())
 }
 
 func kernelLimit(budget policy.Budget) uint64 {
@@ -49,19 +64,18 @@ func (b *budgets) stopClock() {
 }
 
 // spendRequest counts one request against the requests budget and each limit, or against none if any has run out.
-func (w *wall) spendRequest(limits []policy.Limit) bool {
-	b := &w.budgets
+func (b *budgets) spendRequest(limits []policy.Limit) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if len(b.exhausted) > 0 {
 		return false
 	}
 	if b.limits.Requests.Set && b.requests >= b.limits.Requests.Max {
-		w.exhaust("requests", "")
+		b.exhaust("requests", "")
 	}
 	for _, limit := range limits {
 		if b.byRule[limit.Rule] >= limit.Max {
-			w.exhaust("max", limit.Rule)
+			b.exhaust("max", limit.Rule)
 		}
 	}
 	if len(b.exhausted) > 0 {
@@ -69,50 +83,41 @@ func (w *wall) spendRequest(limits []policy.Limit) bool {
 	}
 
 	b.requests++
-	if b.byRule == nil {
-		b.byRule = map[string]uint64{}
-	}
 	for _, limit := range limits {
 		b.byRule[limit.Rule]++
 	}
 	return true
 }
 
-func (w *wall) countDenials(n uint64) {
-	b := &w.budgets
+func (b *budgets) countDenials(n uint64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.denials += n
-	if b.limits.Denials.Set && (b.denials > b.limits.Denials.Max || w.allowDenials() != nil) {
-		w.exhaust("denials", "")
+	if b.limits.Denials.Set && (b.denials > b.limits.Denials.Max || b.allowDenials() != nil) {
+		b.exhaust("denials", "")
 	}
 }
 
 // allowDenials tells the kernel what remains of that budget. It is called with the budgets locked.
-func (w *wall) allowDenials() error {
-	b := &w.budgets
+func (b *budgets) allowDenials() error {
 	if !b.limits.Denials.Set {
-		return w.hooks.AllowDenials(loader.NoLimit)
+		return b.kernel.AllowDenials(loader.NoLimit)
 	}
-	return w.hooks.AllowDenials(b.limits.Denials.Max - min(b.denials, b.limits.Denials.Max))
+	return b.kernel.AllowDenials(b.limits.Denials.Max - min(b.denials, b.limits.Denials.Max))
 }
 
-func (w *wall) exhaustBudget(key string) {
-	w.budgets.mu.Lock()
-	defer w.budgets.mu.Unlock()
-	w.exhaust(key, "")
+func (b *budgets) runOut(key string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.exhaust(key, "")
 }
 
 // exhaust shuts the wall and ends the run. It is called with the budgets locked.
-func (w *wall) exhaust(key, rule string) {
-	b := &w.budgets
+func (b *budgets) exhaust(key, rule string) {
 	if b.exhausted[key+rule] {
 		return
 	}
-	if b.exhausted == nil {
-		b.exhausted = map[string]bool{}
-	}
 	b.exhausted[key+rule] = true
-	w.end(ending{gently: w.hooks.Shut() == nil})
-	w.log.add(events.Event{Type: events.Budget, Reason: key, Rule: rule})
+	b.end(Ending{Gently: b.kernel.Shut() == nil})
+	b.log.Add(events.Event{Type: events.Budget, Reason: key, Rule: rule})
 }

@@ -1,0 +1,199 @@
+// Package enforcer holds a wall's rules, and keeps the kernel's hooks, the DNS watcher and the gate to them. It turns
+// what they see into events, and counts the budgets. It runs in the supervisor.
+//
+// The order of calls is New, Attach, Serve and Close. Only the first two need root.
+package enforcer
+
+import (
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"agentwall/events"
+	"agentwall/internal/control"
+	"agentwall/internal/enforcer/dnswatch"
+	"agentwall/internal/enforcer/pins"
+	"agentwall/internal/failure"
+	"agentwall/internal/gate"
+	"agentwall/internal/gate/approval"
+	"agentwall/internal/gate/trust"
+	"agentwall/loader"
+	"agentwall/policy"
+)
+
+const (
+	linger     = 3 * time.Second // for bytes that were written just before the command ended
+	gateLinger = time.Second     // the same through the gate, which cannot tell them from an origin that is slow to close
+)
+
+// Config is what a wall was asked to be.
+type Config struct {
+	// Start has the policy's text and the run's flags. Only its flags are read after Attach.
+	Start   *control.Start
+	Ceiling control.Ceiling
+	// MaxPolicyBytes limits the text of the policy, live rules included. Zero is no limit.
+	MaxPolicyBytes int
+	// Sealed is loader.Config's: the cgroup's sockets were all made behind the hooks.
+	Sealed bool
+	// End asks for the wall to end. It must not block.
+	End func(Ending)
+}
+
+// An Ending is a reason to end a wall before its workload does.
+type Ending struct {
+	Gently bool  // SIGTERM first
+	Cause  error // for the client
+}
+
+// A Subject is what the rules are enforced on. The workload supplies it.
+type Subject struct {
+	Cgroup                *os.File
+	ResolvConf, HostsFile string
+	Authority             *trust.Authority // nil unless the subject's programs trust the gate
+	Roots                 []byte           // what they trust besides, as a PEM bundle
+	Sockets               []Socket         // those of the host's that they can reach
+}
+
+// A Log takes what happens in a wall. No method may block.
+type Log interface {
+	Add(events.Event)
+	// AddLostDenials counts attempts that the kernel blocked and had no room to describe.
+	AddLostDenials(count uint64)
+	AddPacket(control.Packet)
+}
+
+// An Enforcer enforces one policy at a time on one cgroup. Once it serves, it is safe for concurrent use.
+type Enforcer struct {
+	config  Config
+	subject Subject
+	loaded  func() (*loader.Hooks, error)
+
+	hooks    *loader.Hooks
+	pins     *pins.Table
+	watcher  *dnswatch.Watcher
+	gate     *gate.Gate
+	budgets  *budgets
+	reporter *reporter
+	ownAddrs ownAddrs
+	reading  chan struct{} // closed when the kernel's reports are drained
+
+	changing sync.Mutex // held through each change of rules
+	rules    atomic.Pointer[Rules]
+}
+
+// New compiles the policy. Meanwhile the kernel verifies the hooks, which is the slowest part of a start.
+func New(config Config) (*Enforcer, error) {
+	start := config.Start
+	hooks := loader.Config{
+		Sealed:       config.Sealed,
+		Capture:      start.Capture,
+		ReportPassed: start.Audit || start.LogAllowed || config.Ceiling.Audit,
+	}
+	e := &Enforcer{config: config, loaded: sync.OnceValues(func() (*loader.Hooks, error) { return loader.Load(hooks) })}
+	go e.loaded() //nolint:errcheck // Attach gets the same result
+
+	rules, err := Rules{sources: start.Policy, ceiling: config.Ceiling, audit: start.Audit}.compile(config.MaxPolicyBytes)
+	if err != nil {
+		return nil, err
+	}
+	e.rules.Store(rules)
+	return e, nil
+}
+
+// Rules returns the rules in force.
+func (e *Enforcer) Rules() *Rules { return e.rules.Load() }
+
+func (e *Enforcer) policy() *policy.Policy { return e.Rules().InForce }
+
+// Attach gives the kernel the policy, and attaches the hooks to the subject's cgroup. Budgets of time count from now.
+func (e *Enforcer) Attach(subject Subject, log Log) (err error) {
+	if e.hooks, err = e.loaded(); err != nil {
+		return failure.OfMachine(err)
+	}
+	start := e.config.Start
+	e.subject = subject
+	e.budgets = newBudgets(e.hooks, log, e.config.End)
+	e.reporter = &reporter{log: log, budgets: e.budgets}
+	e.pins = pins.New(pins.Config{
+		Kernel: e.hooks, Grace: start.PinGrace, Now: loader.Now, Own: e.ownAddrs.has, Apart: start.Learn,
+		Resolve: names{e}.resolveAllowed,
+	})
+	e.watcher, err = dnswatch.New(dnswatch.Config{
+		Policy: names{e}, Sender: e.querySender,
+		ResolvConf: subject.ResolvConf, HostsFile: subject.HostsFile, HostsChanges: dnswatch.Changes(subject.HostsFile),
+	})
+	if err != nil {
+		return err
+	}
+	if err := e.enforce(e.Rules()); err != nil {
+		return err
+	}
+	if err := e.hooks.Attach(subject.Cgroup); err != nil {
+		return failure.OfMachine(err)
+	}
+	return nil
+}
+
+func (e *Enforcer) querySender(network string, local, remote netip.AddrPort, id uint16) (events.Process, bool) {
+	proto := policy.UDP
+	if network == "tcp" {
+		proto, id = policy.TCP, 0
+	}
+	sender, ok := e.hooks.Sender(proto, local, remote, id)
+	return sender.Process, ok
+}
+
+// Serve starts on what the wall's processes send: DNS queries, gated connections and the kernel's reports.
+func (e *Enforcer) Serve(approvals *approval.Queue) {
+	e.gate = gate.New(gate.Config{Wall: gateway{e}, Authority: e.subject.Authority, Roots: e.subject.Roots, Approvals: approvals})
+	services := e.hooks.Services()
+	for _, conn := range services.WatcherUDP {
+		go e.watcher.ServeUDP(conn)
+	}
+	for _, listener := range services.WatcherTCP {
+		go e.watcher.ServeTCP(listener)
+	}
+	for _, listener := range services.Gate {
+		go e.gate.Serve(listener)
+	}
+	e.reading = make(chan struct{})
+	go func() {
+		defer close(e.reading)
+		if err := e.hooks.Reports(e.onReport); err != nil {
+			e.config.End(Ending{Cause: err})
+		}
+	}()
+}
+
+// Shut makes the hooks deny everything from now on.
+func (e *Enforcer) Shut() error { return e.hooks.Shut() }
+
+// Reap ends the sockets that a cgroup's processes left behind. With flush, what they last wrote to the gate may
+// first reach its origin.
+func (e *Enforcer) Reap(flush bool) {
+	if e.reading == nil {
+		return
+	}
+	if flush {
+		e.gate.Linger(gateLinger)
+	}
+	_ = e.hooks.Reap(linger) // otherwise the sockets time out, still behind the hooks
+}
+
+// Close stops whatever was started, and returns once every event is in the log. The hooks stay on the cgroup.
+func (e *Enforcer) Close() {
+	if e.gate != nil {
+		e.gate.Close()
+	}
+	if e.watcher != nil {
+		e.watcher.Close()
+	}
+	if e.reading != nil && e.hooks.Drain() == nil {
+		<-e.reading
+	}
+	if e.budgets != nil {
+		e.budgets.stopClock()
+	}
+}

@@ -1,0 +1,79 @@
+package enforcer
+
+import (
+	"strings"
+	"time"
+
+	"agentwall/events"
+	"agentwall/internal/control"
+	"agentwall/loader"
+	"agentwall/policy"
+)
+
+// onReport turns what the kernel did into an event.
+func (e *Enforcer) onReport(r loader.Report) {
+	log := e.reporter.log
+	if e.config.Start.Capture && len(r.Packet) > 0 {
+		log.AddPacket(control.Packet{Time: time.Now(), Length: r.PacketLen, Data: r.Packet})
+	}
+	switch {
+	case r.Count == 0:
+	case r.Outcome == loader.LostDenials:
+		log.AddLostDenials(r.Count)
+		e.budgets.countDenials(r.Count)
+	case r.Outcome == loader.LostPasses:
+		log.Add(events.Event{Type: events.Lost, Count: r.Count})
+	case r.Outcome == loader.SentSpent:
+		e.budgets.runOut("sent")
+	case r.Outcome == loader.ConnectionsSpent:
+		e.budgets.runOut("connections")
+	case r.Outcome == loader.Passed:
+		event, decision := e.attempt(r).whyPassed(e.Rules())
+		if decision.Audit {
+			e.reporter.deny(event, r.Process, decision)
+		} else if e.config.Start.LogAllowed {
+			event.Type, event.Rule, event.Hint = events.Allow, decision.Rule, decision.Hint
+			e.reporter.add(event, r.Process)
+		}
+	default:
+		event, decision := e.attempt(r).whyDenied(e.policy())
+		e.reporter.deny(event, r.Process, decision)
+	}
+}
+
+// attempt gathers what the wall knows of a report's address.
+func (e *Enforcer) attempt(r loader.Report) attempt {
+	a := attempt{Report: r, origin: e.pins.Origin(r.Dest.Addr(), r.PID), nameExpired: e.pins.Expired(r.Dest.Addr(), r.Name)}
+	a.own = e.ownAddrs.has(a.origin.Real)
+	if r.Proto == policy.UDP {
+		a.pinned = e.pins.Names(a.origin.Real)
+	}
+	return a
+}
+
+// A reporter is the way into the log for every event about an attempt.
+type reporter struct {
+	log       Log
+	budgets   *budgets
+	processes processNames
+}
+
+// deny reports a denial, unless its rule asks for quiet.
+func (r *reporter) deny(e events.Event, from events.Process, d policy.Decision) {
+	if d.Quiet {
+		return
+	}
+	e.Type, e.Reason, e.Audit = events.Deny, string(d.Reason), d.Audit
+	e.Hint, e.NearMiss, e.Rule = d.Hint, d.NearMiss, d.Rule
+	r.add(e, from)
+}
+
+func (r *reporter) add(e events.Event, from events.Process) {
+	from = r.processes.of(from)
+	e.PID, e.Comm, e.Count = from.PID, from.Comm, max(e.Count, 1)
+	e.Host = strings.ToValidUTF8(e.Host, "\uFFFD")
+	r.log.Add(e)
+	if e.Type == events.Deny && !e.Audit {
+		r.budgets.countDenials(e.Count)
+	}
+}

@@ -1,0 +1,87 @@
+package enforcer
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"agentwall/internal/control"
+	"agentwall/policy"
+)
+
+// Rules are a wall's policy at one moment. They never change once compiled.
+type Rules struct {
+	sources  []control.Source // the run's flags and files
+	live     []string         // the lines added since they were read
+	Accepted []string         // the lines that the operator said yes to, which a reload keeps
+	ceiling  control.Ceiling
+	audit    bool // the wall's own rules only report what they would deny
+
+	own     *policy.Policy // all but the ceiling
+	InForce *policy.Policy
+	// trial is own under a ceiling that is only being audited, and otherwise nil.
+	trial *policy.Policy
+}
+
+// compile returns r with its policies filled in. limit bounds their text, unless it is zero.
+func (r Rules) compile(limit int) (_ *Rules, err error) {
+	var sources []policy.Source
+	for _, source := range r.sources {
+		sources = append(sources, policy.Source(source))
+	}
+	for _, line := range slices.Concat(r.Accepted, r.live) {
+		keyword, rest, _ := strings.Cut(line, " ")
+		source := policy.Flag(keyword, rest)
+		source.Name = "live rule"
+		sources = append(sources, source)
+	}
+	size := 0
+	for _, source := range sources {
+		size += len(source.Data)
+	}
+	if limit > 0 && size > limit {
+		return nil, fmt.Errorf("the policy has %d bytes, and this host allows %d", size, limit)
+	}
+	if r.own, err = policy.Load(sources...); err != nil {
+		return nil, err
+	}
+
+	r.InForce, r.trial = r.own, nil
+	if r.audit {
+		r.InForce = r.own.Audited()
+	}
+	if r.ceiling.Audit && r.ceiling.Policy != nil {
+		r.trial = r.InForce.Under(r.ceiling.Policy)
+	} else {
+		r.InForce = r.InForce.Under(r.ceiling.Policy)
+	}
+	return &r, nil
+}
+
+// nothingAllowed is the empty policy, whose hint for an attempt is the narrowest rule that allows it.
+var nothingAllowed = sync.OnceValue(func() *policy.Policy {
+	p, _ := policy.Load() // with no source, nothing can be wrong
+	return p
+})
+
+// A Socket is one of the host's unix sockets that the wall can reach.
+type Socket struct {
+	Path  string // with no symbolic link
+	Agent bool   // the user's own ssh-agent, which needs no rule
+}
+
+// Forbids reports whether a socket is above the ceiling.
+func (r *Rules) Forbids(socket Socket) bool {
+	ceiling := r.ceiling.Policy
+	if ceiling == nil || r.ceiling.Audit {
+		return false
+	}
+	if socket.Agent {
+		return ceiling.Socket(socket.Path).Reason == policy.DeniedByRule
+	}
+	// A ceiling's patterns count only when it stands over a policy that names the socket.
+	keyword, target, _ := strings.Cut(nothingAllowed().Socket(socket.Path).Hint, " ")
+	wanting, err := policy.Load(policy.Flag(keyword, target))
+	return err != nil || wanting.Under(ceiling).Socket(socket.Path).Action != policy.Allow
+}

@@ -1,0 +1,142 @@
+package workload
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"agentwall/internal/control"
+	"agentwall/internal/enforcer"
+	"agentwall/internal/failure"
+	"agentwall/internal/gate/trust"
+	"agentwall/internal/jail"
+	"agentwall/internal/linux/cgroup"
+	"agentwall/internal/linux/envlist"
+)
+
+// termGrace is the time between SIGTERM and SIGKILL.
+const termGrace = 5 * time.Second
+
+// command is the workload of `agentwall run`: a command that the wall starts in a jail, in a cgroup of its own.
+type command struct {
+	Request
+	owner    control.Identity
+	cgroup   *cgroup.Cgroup
+	jail     *jail.Jail
+	warnings []string // for the client, at the start
+	exited   chan Exit
+}
+
+func (c *command) Owner() control.Identity { return c.owner }
+func (c *command) Exited() <-chan Exit     { return c.exited }
+func (*command) Sealed() bool              { return true }
+func (*command) Walled(string) error       { return nil } // its cgroup was marked when it was made
+
+// Prepare makes the wall's cgroup, and has the command wait in it.
+func (c *command) Prepare(status *control.Status, rules *enforcer.Rules) (enforcer.Subject, error) {
+	start := c.Request.Start
+	spec := jail.Spec{Command: start.Command, Files: c.Files, User: c.owner}
+	subject := enforcer.Subject{ResolvConf: resolvConf, HostsFile: hostsFile, Roots: start.Roots}
+	var environ []string
+	for _, entry := range spec.Command.Env {
+		environ = append(environ, string(entry))
+	}
+	subject.Sockets = c.admitSockets(spec.Command, rules, envlist.Get(environ, "SSH_AUTH_SOCK"))
+	if start.Gate || rules.InForce.GatesTLS() {
+		if err := trustGate(&subject, &spec, environ); err != nil {
+			return subject, err
+		}
+	}
+	for _, arg := range spec.Command.Argv[:min(len(spec.Command.Argv), 32)] {
+		status.Command = append(status.Command, string(arg[:min(len(arg), 256)]))
+	}
+	// Both read the caller's entry in /proc, which must not have passed to another process meanwhile.
+	err := c.Conn.Inspect(func(caller control.Peer) (err error) {
+		if c.cgroup, err = cgroup.New(caller.PID, status.Wall); err != nil {
+			return failure.OfMachine(err)
+		}
+		spec.Cgroup, subject.Cgroup, status.Cgroup = c.cgroup, c.cgroup.File(), c.cgroup.Path()
+		c.jail, err = jail.Prepare(spec)
+		return err
+	})
+	return subject, err
+}
+
+// trustGate makes the run's root, and lays it over the places where the command's programs look for theirs.
+func trustGate(subject *enforcer.Subject, spec *jail.Spec, environ []string) (err error) {
+	if subject.Authority, err = trust.NewAuthority(); err != nil {
+		return err
+	}
+	// The client cannot know that the ceiling gates a host.
+	if len(subject.Roots) == 0 {
+		if subject.Roots, err = trust.UserRoots(nil); err != nil {
+			return err
+		}
+	}
+	spec.Overlays, spec.Env, err = trust.Install(subject.Authority, subject.Roots, environ, envlist.Get(environ, "HOME"))
+	return err
+}
+
+func (c *command) Start(status *control.Status, m *control.Message) error {
+	started, err := c.jail.Start()
+	if err != nil {
+		return err
+	}
+	status.PID, status.Hidden = started.PID, started.Hidden
+	m.Started.PID, m.Started.Warnings = started.PID, append(c.warnings, started.Warnings...)
+	if started.Pty != nil {
+		m.Files = []*os.File{started.Pty}
+	}
+	c.exited = make(chan Exit, 1)
+	go func() { c.exited <- c.follow() }()
+	return nil
+}
+
+// follow tells the client of each stop of the command, and returns at its end.
+func (c *command) follow() Exit {
+	for {
+		state, err := c.jail.Wait()
+		if err != nil {
+			return Exit{Lost: fmt.Errorf("lost the command: %w", err)}
+		}
+		if !state.Stopped {
+			return Exit{Signal: state.Signal, Code: state.Code}
+		}
+		c.Tell(control.Message{Suspended: &control.Signal{Number: state.Signal}})
+	}
+}
+
+func (c *command) Signal(s control.Signal) bool {
+	_ = c.jail.Signal(s) // the command may just have ended
+	return true
+}
+
+func (c *command) Stop(gently bool, shut func() error) Exit {
+	_ = shut() // if this fails, the kill below still ends everything
+	if gently {
+		_ = c.jail.SignalAll(syscall.SIGTERM)
+		_ = c.jail.SignalAll(syscall.SIGCONT)
+		select {
+		case exit := <-c.exited:
+			return exit
+		case <-time.After(termGrace):
+		}
+	}
+	_ = c.jail.SignalAll(syscall.SIGKILL)
+	select {
+	case exit := <-c.exited:
+		return exit
+	case <-time.After(time.Second): // removing the cgroup kills what is left
+		return Exit{Signal: int(syscall.SIGKILL), Code: 128 + int(syscall.SIGKILL)}
+	}
+}
+
+func (c *command) Close() {
+	if c.jail != nil {
+		c.jail.Close()
+	}
+	if c.cgroup != nil {
+		_ = c.cgroup.Remove() // the next run sweeps up what this leaves
+	}
+}
