@@ -3,7 +3,7 @@
 #pragma once
 
 #include "budget.h"
-#include "judge.h"
+#include "decide.h"
 #include "loopback.h"
 #include "report.h"
 #include "service.h"
@@ -78,7 +78,7 @@ static __always_inline int open_stream(struct bpf_sock_addr *ctx, struct flow *f
 __noinline int on_connect(struct bpf_sock_addr *ctx, struct dest *d)
 {
 	struct flow *flow = bpf_sk_storage_get(&aw_flows, ctx->sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
-	struct hearing h = {};
+	struct query q = {};
 	__u8 state = FLOW_NONE;
 	__u32 verdict;
 	int error = 0;
@@ -102,27 +102,27 @@ __noinline int on_connect(struct bpf_sock_addr *ctx, struct dest *d)
 		return 0;
 
 	flow->asked = *d;
-	h.dest = *d;
-	h.at = bpf_ktime_get_boot_ns();
-	verdict = judge(&h);
+	q.dest = *d;
+	q.at = bpf_ktime_get_boot_ns();
+	verdict = decide(&q);
 
 	if (d->port == DNS_PORT && !flow->foreign) {
 		error = redirect(ctx, d, watcher_port(flow, d));
 		state = FLOW_WATCHER;
 	} else if (d->proto == IPPROTO_TCP) {
-		d->addr = h.real;
+		d->addr = q.real;
 		error = open_stream(ctx, flow, d, verdict, &state);
 	} else if (passes_any_bytes(verdict)) {
 		/* A UDP connect sends nothing, and resolvers use it as a probe, so it never fails here. */
-		d->addr = h.real;
+		d->addr = q.real;
 		state = FLOW_OPEN;
 	}
 	if (error)
 		return error;
 
 	flow->actual = *d;
-	flow->since = h.at;
-	flow->generation = h.generation;
+	flow->since = q.at;
+	flow->generation = q.generation;
 	barrier();
 	flow->state = state;
 	return 0;
@@ -131,7 +131,7 @@ __noinline int on_connect(struct bpf_sock_addr *ctx, struct dest *d)
 __noinline int on_sendmsg(struct bpf_sock_addr *ctx, struct dest *d)
 {
 	struct flow *flow = bpf_sk_storage_get(&aw_flows, ctx->sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
-	struct hearing h = {};
+	struct query q = {};
 
 	if (!flow || !d)
 		return ENOMEM;
@@ -146,13 +146,13 @@ __noinline int on_sendmsg(struct bpf_sock_addr *ctx, struct dest *d)
 	if (is_loopback(&d->addr))
 		return 0; /* who receives it depends on the source, which the egress hook sees */
 
-	h.dest = *d;
-	h.at = flow->state == FLOW_OPEN && same_dest(d, &flow->asked) ? flow->since : bpf_ktime_get_boot_ns();
-	if (!passes_any_bytes(judge(&h)))
+	q.dest = *d;
+	q.at = flow->state == FLOW_OPEN && same_dest(d, &flow->asked) ? flow->since : bpf_ktime_get_boot_ns();
+	if (!passes_any_bytes(decide(&q)))
 		return deny(flow, d);
-	d->addr = h.real;
+	d->addr = q.real;
 	if (flow->state == FLOW_NONE) {
-		flow->asked = h.dest; /* for a stand-in's sake: the answer's source, and the report */
+		flow->asked = q.dest; /* for a synthetic address: the answer's source, and the report */
 		flow->actual = *d;
 	}
 	return 0;

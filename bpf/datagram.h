@@ -3,7 +3,7 @@
 #pragma once
 
 #include "budget.h"
-#include "judge.h"
+#include "decide.h"
 #include "loopback.h"
 #include "packet.h"
 #include "report.h"
@@ -21,7 +21,7 @@ static __always_inline int let_out(struct __sk_buff *skb, struct flow *flow, str
 /* proto is IPPROTO_UDP, IPPROTO_ICMP for a ping socket, or IPPROTO_RAW. Only rules for whole addresses match the last two. */
 __noinline int on_datagram(struct __sk_buff *skb, struct flow *flow, __u32 proto)
 {
-	struct hearing h = {};
+	struct query q = {};
 	struct packet p = {};
 	bool stays = false;
 	__u32 verdict;
@@ -53,13 +53,13 @@ __noinline int on_datagram(struct __sk_buff *skb, struct flow *flow, __u32 proto
 		}
 	}
 
-	h.dest = p.to;
-	h.at = bpf_ktime_get_boot_ns();
-	verdict = judge(&h);
+	q.dest = p.to;
+	q.at = bpf_ktime_get_boot_ns();
+	verdict = decide(&q);
 	if (stays && !(verdict & VERDICT_DENIED))
 		return PERMIT;
-	/* A packet that still bears a stand-in was never mapped back. */
-	if (passes_any_bytes(verdict) && !addr_difference(&h.real, &p.to.addr)) {
+	/* A packet that still bears a synthetic address was never mapped back. */
+	if (passes_any_bytes(verdict) && !addr_difference(&q.real, &p.to.addr)) {
 		if (settings.report_passed && same_dest(&p.to, &flow->actual))
 			p.to.addr = flow->asked.addr;
 		return let_out(skb, flow, &p.to, &p);

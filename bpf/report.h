@@ -94,7 +94,7 @@ __noinline int tell_packet(struct __sk_buff *skb, struct flow *flow, struct dest
  * Asks the supervisor to end a dead flow's socket, since a drop alone would leave the client hanging. If the ring
  * is full, the next retransmission asks again.
  */
-__noinline int tell_death(struct __sk_buff *skb, struct flow *flow, struct name_key *name)
+__noinline int report_kill(struct __sk_buff *skb, struct flow *flow, struct name_key *name)
 {
 	struct bpf_sock *sk = skb->sk;
 	struct attempt attempt = {};

@@ -4,7 +4,7 @@
 
 #include "budget.h"
 #include "hello.h"
-#include "judge.h"
+#include "decide.h"
 #include "loopback.h"
 #include "packet.h"
 #include "report.h"
@@ -28,18 +28,18 @@ static __always_inline __u32 name_table(struct hello *h)
 }
 
 /* Settles a flow as far as its hello is read. Not global: Linux 6.1 takes no map key through such a function's pointer. */
-static __noinline int weigh_hello(struct __sk_buff *skb, struct flow *flow, struct hello *h)
+static __noinline int decide_hello(struct __sk_buff *skb, struct flow *flow, struct hello *h)
 {
-	struct hearing hearing = {};
+	struct query q = {};
 	__u32 table = 0;
 
 	/* A wrong name is refused as soon as it is whole; a right one must wait, since a second may follow. */
 	if (h->outcome == OUTCOME_PASSED || (h->named && !h->outcome)) {
-		hearing.at = flow->since;
-		hearing.dest = flow->asked;
-		hearing.generation = flow->generation;
+		q.at = flow->since;
+		q.dest = flow->asked;
+		q.generation = flow->generation;
 		table = name_table(h);
-		if (!name_granted(&hearing, table))
+		if (!name_granted(&q, table))
 			h->outcome = OUTCOME_WRONG_NAME;
 	}
 	if (!h->outcome)
@@ -79,7 +79,7 @@ static __always_inline bool check_hello(struct __sk_buff *skb, struct bpf_sock *
 		return false;
 	if (!h->outcome && flow->state == FLOW_WATCHED && p->flags & (TCP_FIN | TCP_RST))
 		h->outcome = OUTCOME_NOT_TLS;
-	weigh_hello(skb, flow, h);
+	decide_hello(skb, flow, h);
 	return true;
 }
 
@@ -130,7 +130,7 @@ __noinline int dialled_segment(struct __sk_buff *skb, struct flow *flow)
 		return flow->state == FLOW_OWN || spend_segment(flow, p.seq, p.payload_len);
 	if (flow->untold) {
 		h = bpf_sk_storage_get(&aw_hellos, sk, NULL, 0);
-		tell_death(skb, flow, h && flow->untold == OUTCOME_WRONG_NAME ? &h->name : NULL);
+		report_kill(skb, flow, h && flow->untold == OUTCOME_WRONG_NAME ? &h->name : NULL);
 	}
 	return p.flags & TCP_RST && !p.payload_len;
 }
@@ -138,7 +138,7 @@ __noinline int dialled_segment(struct __sk_buff *skb, struct flow *flow)
 /* A segment of a listener, of a connection that one accepted or, if older is set, of one made before the hooks. */
 __noinline int other_segment(struct __sk_buff *skb, struct flow *flow, __u32 older)
 {
-	struct hearing h = {};
+	struct query q = {};
 	struct packet p = {};
 
 	if (!flow || !read_packet(skb, &p, IPPROTO_TCP))
@@ -147,19 +147,19 @@ __noinline int other_segment(struct __sk_buff *skb, struct flow *flow, __u32 old
 		return PERMIT;
 
 	if (is_loopback(&p.to.addr) && skb->ifindex == LOOPBACK_DEVICE) {
-		h.dest = p.from;
-		if (flow->foreign || (p.flags & TCP_ACK && !(judge(&h) & VERDICT_DENIED)))
+		q.dest = p.from;
+		if (flow->foreign || (p.flags & TCP_ACK && !(decide(&q) & VERDICT_DENIED)))
 			return PERMIT;
 		tell_packet(skb, flow, &p.from, OUTCOME_DENIED);
 		return REFUSE;
 	}
 
 	/* With no protocol and no port, only a rule for the whole address matches. */
-	h.dest.addr = p.to.addr;
+	q.dest.addr = p.to.addr;
 	if (older)
-		h.dest = p.to;
-	h.at = bpf_ktime_get_boot_ns();
-	if (passes_any_bytes(judge(&h)))
+		q.dest = p.to;
+	q.at = bpf_ktime_get_boot_ns();
+	if (passes_any_bytes(decide(&q)))
 		return spend_segment(flow, p.seq, p.payload_len);
 	p.to.port = older ? p.to.port : p.from.port;
 	tell_packet(skb, flow, &p.to, older ? OUTCOME_DENIED : OUTCOME_INBOUND);

@@ -57,8 +57,8 @@ struct grant {
 	__u64 open_until;
 	__u64 tls_until;
 	__u64 gate_until;
-	struct addr real; /* where stand_in is set */
-	__u8 stand_in;
+	struct addr real; /* where synthetic is set */
+	__u8 synthetic;
 	__u8 pad[7];
 };
 

@@ -54,7 +54,7 @@ func (h *Hooks) allows(c connection) bool {
 		peer := c.peer()
 		if peer.Addr.addr().IsLoopback() {
 			peer.Port = c.ID.SourcePort
-			return h.judge(peer).DeniedUntil == 0
+			return h.decide(peer).DeniedUntil == 0
 		}
 		if flow.Pid != 0 { // otherwise it is older than the hooks, and may have been dialled
 			peer.Proto, peer.Port = 0, 0
@@ -62,7 +62,7 @@ func (h *Hooks) allows(c connection) bool {
 		flow.Asked, flow.Since = peer, uint64(Now())
 	}
 
-	grant := h.judge(flow.Asked)
+	grant := h.decide(flow.Asked)
 	switch {
 	case flow.Since < grant.DeniedUntil || flow.Since < grant.GateUntil:
 		return false
@@ -87,10 +87,10 @@ func (c connection) peer() wallDest {
 	return peer
 }
 
-// judge merges what the kernel's function of that name looks up.
-func (h *Hooks) judge(dest wallDest) wallGrant {
+// decide merges what the kernel's function of that name looks up.
+func (h *Hooks) decide(dest wallDest) wallGrant {
 	pin := h.lookup(wallTableTABLE_PINS, dest)
-	if pin.StandIn != 0 {
+	if pin.Synthetic != 0 {
 		return pin
 	}
 	dest.Addr = toAddr(unwrapped(dest.Addr.addr()))

@@ -13,7 +13,7 @@ import (
 // A Pin opens an address to what one name may do there.
 type Pin struct {
 	Name string
-	// Addr is what clients dial. Where it is a stand-in, Real is what they then reach; otherwise Real is zero.
+	// Addr is what clients dial. Where it is a synthetic address, Real is what they then reach; otherwise Real is zero.
 	Addr, Real netip.Addr
 	Grants     []policy.Grant
 	// Until ends the pin for new connections. It never cuts one that is open.
@@ -155,7 +155,7 @@ func (h *Hooks) writePin(t *table, pin Pin) error {
 					return err
 				}
 			}
-			grant.StandIn, grant.Real = 1, toAddr(pin.Real)
+			grant.Synthetic, grant.Real = 1, toAddr(pin.Real)
 		}
 		if err := extend(wallTableTABLE_PINS, pin.Addr, ports, grant); err != nil {
 			return err

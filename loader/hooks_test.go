@@ -165,22 +165,22 @@ func TestFailedReplaceChangesNothing(t *testing.T) {
 	}
 }
 
-func TestStandIn(t *testing.T) {
+func TestSyntheticAddress(t *testing.T) {
 	r := newRig(t, Config{Sealed: true})
 	s := listen(t, "192.0.2.1")
 	datagrams, udpAt := listenUDP(t, "192.0.2.1")
-	standIn := netip.MustParseAddr("192.0.2.200")
+	synthetic := netip.MustParseAddr("192.0.2.200")
 	pin := s.pin("a.test", policy.Open)
-	pin.Addr, pin.Real = standIn, s.at.Addr()
+	pin.Addr, pin.Real = synthetic, s.at.Addr()
 	pin.Grants = append(pin.Grants, policy.Grant{Proto: policy.UDP, First: udpAt.Port(), Last: udpAt.Port(), Mode: policy.Open})
 	must(t, r.Pin(pin))
 
-	asked := netip.AddrPortFrom(standIn, s.at.Port())
+	asked := netip.AddrPortFrom(synthetic, s.at.Port())
 	if conn := r.mustDial(unix.SOCK_STREAM, asked); !carries(conn, s.accept()) || conn.RemoteAddr().String() != asked.String() {
 		t.Errorf("connected to %v", conn.RemoteAddr())
 	}
 
-	client, asked := r.wrap(r.socket(standIn, unix.SOCK_DGRAM)).(*net.UDPConn), netip.AddrPortFrom(standIn, udpAt.Port())
+	client, asked := r.wrap(r.socket(synthetic, unix.SOCK_DGRAM)).(*net.UDPConn), netip.AddrPortFrom(synthetic, udpAt.Port())
 	_, err := client.WriteToUDPAddrPort([]byte{1}, asked)
 	must(t, err)
 	_, from, err := datagrams.ReadFromUDPAddrPort(make([]byte, 1))

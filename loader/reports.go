@@ -9,11 +9,10 @@ import (
 	"time"
 	"unsafe"
 
-	"golang.org/x/time/rate"
-
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
 
 	"agentwall/events"
 	"agentwall/internal/pace"
@@ -33,10 +32,10 @@ const (
 	NotTLS           = Outcome(wallOutcomeOUTCOME_NOT_TLS)           // the first bytes are no well-formed hello
 	LongHello        = Outcome(wallOutcomeOUTCOME_LONG_HELLO)        // the hello is over 16 KiB
 	Revoked          = Outcome(wallOutcomeOUTCOME_CUT)               // Replace took away what allowed the connection
-	SentSpent        = Outcome(wallOutcomeOUTCOME_SENT_SPENT)        // the wall has shut itself
-	ConnectionsSpent = Outcome(wallOutcomeOUTCOME_CONNECTIONS_SPENT) // likewise
+	SentSpent        = Outcome(wallOutcomeOUTCOME_SENT_SPENT)        // the sent budget ran out, and the wall has shut itself
+	ConnectionsSpent = Outcome(wallOutcomeOUTCOME_CONNECTIONS_SPENT) // the connections budget ran out, and the wall has shut itself
 	LostDenials      = Outcome(254)                                  // Count attempts were denied, and nothing else is known of them
-	LostPasses       = Outcome(255)                                  // likewise for attempts that passed, and for DNS questions that overran the watcher
+	LostPasses       = Outcome(255)                                  // Count attempts passed, or DNS questions overran the watcher, and nothing else is known
 )
 
 // A Report stands for Count like attempts.
@@ -86,7 +85,7 @@ func (h *Hooks) Reports(deliver func(Report)) error {
 		switch {
 		case errors.Is(err, ringbuf.ErrFlushed):
 			r.collect()
-			r.countUnheard(0)
+			r.countUnanswered(0)
 			return nil
 		case errors.Is(err, os.ErrDeadlineExceeded):
 		case err != nil:
@@ -105,7 +104,7 @@ func (h *Hooks) Reports(deliver func(Report)) error {
 			}
 		}
 		if !now.Before(sweep) {
-			r.countUnheard(sweepEvery)
+			r.countUnanswered(sweepEvery)
 			sweep = now.Add(sweepEvery)
 		}
 	}
@@ -194,8 +193,8 @@ func (r *reporter) collect() (busy bool) {
 	return len(counted) > 0
 }
 
-// countUnheard reports the DNS questions that the watcher has not asked about in that time, or had no room for.
-func (r *reporter) countUnheard(patience time.Duration) {
+// countUnanswered reports the DNS questions that the watcher has not asked about in that time, or had no room for.
+func (r *reporter) countUnanswered(patience time.Duration) {
 	if count := r.sweepSenders(patience); count > 0 {
 		r.deliver(Report{Outcome: LostPasses, Count: count})
 	}

@@ -85,7 +85,7 @@ type wallGrant struct {
 	TlsUntil    uint64
 	GateUntil   uint64
 	Real        wallAddr
-	StandIn     uint8
+	Synthetic   uint8
 	Pad         [7]uint8
 }
 

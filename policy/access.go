@@ -59,6 +59,19 @@ type service struct {
 
 // access is the evaluator: every decision, grant and table entry comes from it. With paths, its services hold
 // every rule that can match one of them.
+//
+// For one tier, protocol and port, the first of these that applies decides:
+//
+//  1. A deny on the name or the address that needs no request read closes the port, however specific an allow is.
+//  2. If the address's own rules pass any bytes, so does the name, unless the name's rules need the gate.
+//  3. If the name's rules open the port, they decide. A rule counts only if it may reach the address's class: a
+//     wildcard, for one, does not reach a private address.
+//  4. If the address would pass any bytes but for rules that need the gate, the address's rules decide.
+//  5. Under audit, what is still closed opens, except for an address of the class that nothing reaches, and for UDP
+//     where HTTP/3 would be a way round the rules for TCP.
+//
+// Denies that need a request read close nothing here. They join the service, and win over its allows and asks when a
+// request is judged. Of those allows and asks, only the ones with the most specific host count.
 func (v *view) access(proto Proto, port uint16, paths []string) access {
 	var byName, byAddress, denies []*rule
 	for _, g := range v.names {
@@ -92,9 +105,10 @@ func (v *view) access(proto Proto, port uint16, paths []string) access {
 		if address.raw {
 			class = classPublic
 		}
-		if a = settle(byName, denies, proto, port, class); address.raw && !a.raw && !a.gated {
-			a = address
-		} else if !a.open() && address.gated && slices.ContainsFunc(byAddress, (*rule).raw) {
+		a = settle(byName, denies, proto, port, class)
+		addressPassesMore := address.raw && !a.raw && !a.gated
+		onlyAddressOpens := !a.open() && address.gated && slices.ContainsFunc(byAddress, (*rule).raw)
+		if addressPassesMore || onlyAddressOpens {
 			a = address
 		}
 	}

@@ -26,8 +26,8 @@ type Budget struct {
 // Budgets returns the smaller of each of p's budgets and its ceiling's.
 func (p *Policy) Budgets() Budgets {
 	var b Budgets
-	for _, j := range p.judges {
-		b.tighten(j.budgets)
+	for _, t := range p.tiers {
+		b.tighten(t.budgets)
 	}
 	return b
 }

@@ -9,11 +9,11 @@ func deniedBy(r *rule) Decision {
 	return Decision{Reason: DeniedByRule, Rule: r.cite(), Quiet: r.quiet}
 }
 
-// decide puts a question to each judge, and returns the strictest verdict.
-func (p *Policy) decide(verdict func(judge) Decision) Decision {
-	d := p.judges[0].decide(verdict)
-	for _, j := range p.judges[1:] {
-		c := j.decide(verdict)
+// decide puts a question to each tier, and returns the strictest verdict.
+func (p *Policy) decide(verdict func(tier) Decision) Decision {
+	d := p.tiers[0].decide(verdict)
+	for _, t := range p.tiers[1:] {
+		c := t.decide(verdict)
 		limits := d.Limits
 		for _, limit := range c.Limits {
 			if !slices.Contains(limits, limit) {
@@ -38,15 +38,15 @@ func (p *Policy) decide(verdict func(judge) Decision) Decision {
 	return d
 }
 
-// decide gives the judge's verdict. Under audit, a denial that is waived keeps its reason and hint.
-func (j judge) decide(verdict func(judge) Decision) Decision {
-	strict := j
+// decide gives the tier's verdict. Under audit, a denial that is waived keeps its reason and hint.
+func (t tier) decide(verdict func(tier) Decision) Decision {
+	strict := t
 	strict.audit = false
 	d := verdict(strict)
-	if d.Action != Deny || !j.audit {
+	if d.Action != Deny || !t.audit {
 		return d
 	}
-	waived := verdict(j)
+	waived := verdict(t)
 	if waived.Action == Allow {
 		waived.Audit, waived.Reason, waived.Hint, waived.Rule = true, d.Reason, d.Hint, d.Rule
 	}
@@ -73,8 +73,8 @@ func (p *Policy) Lookup(name string) Decision {
 	s := siteOf(name, netip.Addr{})
 	switch {
 	case s.local != "":
-		return p.decide(func(j judge) Decision {
-			if a := j.view(site{anyLoopback: true}).access(0, 0, nil); a.denied {
+		return p.decide(func(t tier) Decision {
+			if a := t.view(site{anyLoopback: true}).access(0, 0, nil); a.denied {
 				return deniedBy(a.rule)
 			}
 			return Decision{Action: Allow}
@@ -87,8 +87,8 @@ func (p *Policy) Lookup(name string) Decision {
 
 // anyPort decides whether some one port of a site is open under every judge.
 func (p *Policy) anyPort(s site) Decision {
-	d := p.decide(func(j judge) Decision { return j.view(s).anyPort() })
-	if d.Action == Deny || len(p.judges) == 1 {
+	d := p.decide(func(t tier) Decision { return t.view(s).anyPort() })
+	if d.Action == Deny || len(p.tiers) == 1 {
 		return d
 	}
 	views := p.views(s)
@@ -158,7 +158,7 @@ func (p *Policy) Connect(d Dial) Decision {
 		return Decision{Reason: NotAllowed}
 	}
 	return p.explain(s, func(p *Policy) Decision {
-		return p.decide(func(j judge) Decision { return j.view(s).connect(d) })
+		return p.decide(func(t tier) Decision { return t.view(s).connect(d) })
 	})
 }
 

@@ -17,7 +17,7 @@ const (
 	Open                // any bytes pass
 	TLS                 // TLS passes if its server name is right
 	Gate                // plain HTTP goes to the gate
-	GateTLS             // TLS goes to the gate, which ends it; so may plain HTTP
+	GateTLS             // TLS goes to the gate, which terminates it; so may plain HTTP
 )
 
 // A Grant is the mode of a range of ports.
@@ -113,15 +113,15 @@ type Entry struct {
 // A loopback address has two matches, its own and that of Localhost: Denied wins, then the gate, Open and TLS.
 func (p *Policy) Table() []Entry {
 	prefixes := map[netip.Prefix]bool{}
-	for _, j := range p.judges {
-		for prefix := range j.addresses {
+	for _, t := range p.tiers {
+		for prefix := range t.addresses {
 			prefixes[prefix] = true
 			if isLoopback(prefix) && !prefix.IsSingleIP() {
 				// A range cannot have entries for ports, so its usual address gets them.
 				prefixes[addressHost(loopback4()).prefix] = true
 			}
 		}
-		if j.audit {
+		if t.audit {
 			prefixes[netip.PrefixFrom(netip.IPv4Unspecified(), 0)] = true
 			prefixes[netip.PrefixFrom(netip.IPv6Unspecified(), 0)] = true
 		}
@@ -200,10 +200,10 @@ func serverNames(views []*view, port uint16) []string {
 func (p *Policy) GatesTLS() bool {
 	possible := false
 	plainPorts, tlsPorts := map[uint16]bool{portHTTP: true}, map[uint16]bool{portHTTPS: true}
-	for i, j := range p.judges {
-		for _, r := range j.rules {
+	for i, t := range p.tiers {
+		for _, r := range t.rules {
 			if r.needsGate() && r.scheme != schemeHTTP {
-				if i == 0 || p.judges[0].audit {
+				if i == 0 || p.tiers[0].audit {
 					return true
 				}
 				possible = true
@@ -217,8 +217,8 @@ func (p *Policy) GatesTLS() bool {
 		return false
 	}
 	// A ceiling's rule matters only for a host that the policy allows, and both schemes on a port only for one host.
-	for _, j := range p.judges {
-		for _, r := range j.rules {
+	for _, t := range p.tiers {
+		for _, r := range t.rules {
 			if r.scheme == schemeUnix {
 				continue
 			}

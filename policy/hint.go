@@ -18,9 +18,9 @@ func (p *Policy) with(line string) *Policy {
 		return nil
 	}
 	l.set.index()
-	judges := slices.Clone(p.judges)
-	judges[0].audit, judges[0].trial = false, l.set
-	return &Policy{judges}
+	tiers := slices.Clone(p.tiers)
+	tiers[0].audit, tiers[0].trial = false, l.set
+	return &Policy{tiers}
 }
 
 // host returns what a rule should call the site.

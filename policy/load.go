@@ -92,7 +92,7 @@ func Load(sources ...Source) (*Policy, error) {
 		}
 	}
 	l.set.index()
-	return &Policy{[]judge{{set: l.set}}}, nil
+	return &Policy{[]tier{{set: l.set}}}, nil
 }
 
 // A loader gathers the rules of several sources into a set.

@@ -28,7 +28,7 @@ var normalForms = map[string]string{
 	"budget time=2h, sent=1.5mb; BUDGET time=90m denials=0": "budget sent=1500kB denials=0 time=1h30m",
 	"\ufeffa.test\r\n\r\n\tb.test\u00a0# caf\xe9\rc.test":   "allow a.test; allow b.test; allow c.test",
 	"\xff\xfea\x00.\x00b\x00\r\x00\n\x00":                   "allow a.b",
-	"\x00a\x00.\x00b":                                       "allow a.b",
+	"\xfe\xff\x00a\x00.\x00b":                               "allow a.b",
 }
 
 func TestNormalForm(t *testing.T) {
@@ -91,6 +91,8 @@ var badLines = map[string]string{
 	"budget sent=99999999TB":           "needs a size",
 	"budget time=5":                    "needs a duration",
 	"budget request=5":                 `did you mean "requests"`,
+	"\x00a\x00.\x00b":                  "not UTF-8",
+	"\xff\xfe\x00\x00a\x00\x00\x00":    "not UTF-8",
 	"caf\xe9.test":                     "not UTF-8",
 	"a.test\x1b[2J":                    "control character",
 	"allow a.test path=" + strings.Repeat("a{1000}", 30): "too large",
@@ -146,7 +148,7 @@ func TestLargePoliciesConsultFewRules(t *testing.T) {
 		p := load(t, text.String())
 		attempts{attempt: "allow"}.check(t, p)
 		for _, host := range []string{"h777.a.test", "cdn777-x.a.test", "a.test", "2001:db8::777"} {
-			v := p.judges[0].view(siteOf(host, Dial{}.Addr))
+			v := p.tiers[0].view(siteOf(host, Dial{}.Addr))
 			var rules []*rule
 			for _, g := range slices.Concat(v.names, v.addresses) {
 				rules = g.at(rules, 777, []string{"/pkg/777/x"})

@@ -15,7 +15,7 @@ const (
 // nearMiss returns an allowed target that the user may have taken for this site: the same host on another port or
 // scheme, with or without www., the names below it, or a name one slip away.
 func (p *Policy) nearMiss(s site) string {
-	own := p.judges[0]
+	own := p.tiers[0]
 	v := own.view(s)
 	groups := v.addresses
 	if s.name != "" {
@@ -31,8 +31,8 @@ func (p *Policy) nearMiss(s site) string {
 
 // firstOpen returns the first target of the groups that is not cancelled by a deny or a ceiling.
 func (p *Policy) firstOpen(groups []*group) string {
-	strict := &Policy{slices.Clone(p.judges)}
-	strict.judges[0].audit = false
+	strict := &Policy{slices.Clone(p.tiers)}
+	strict.tiers[0].audit = false
 	for _, g := range groups {
 		if g == nil || g.rules[0].host.kind == hostAny {
 			continue

@@ -1,7 +1,3 @@
-// Package policy parses egress rules and decides what they allow. It needs no kernel, network or privilege.
-//
-// One evaluator answers every question, so a [Policy.Lookup], [Policy.Connect] or [Policy.Request] cannot
-// disagree with the [Policy.Grants] and [Policy.Table] that a kernel enforces. docs/policy.md defines the language.
 package policy
 
 import "slices"
@@ -9,11 +5,11 @@ import "slices"
 // A Policy is a set of rules, perhaps under a ceiling. It is immutable and safe for concurrent use.
 // Make one with [Load]: the zero Policy is not usable.
 type Policy struct {
-	judges []judge // the policy's own rules, then each ceiling's
+	tiers []tier // the policy's own rules, then each ceiling's
 }
 
-// A judge gives the verdicts of one set of rules.
-type judge struct {
+// A tier is one set of rules that has a say in each decision: the policy's own, or a ceiling's.
+type tier struct {
 	*set
 	audit bool
 	trial *set // a hint that is being tried out
@@ -25,21 +21,21 @@ func (p *Policy) Under(ceiling *Policy) *Policy {
 	if ceiling == nil {
 		return p
 	}
-	return &Policy{slices.Concat(p.judges, ceiling.judges)}
+	return &Policy{slices.Concat(p.tiers, ceiling.tiers)}
 }
 
 // Audited returns a policy that allows what no rule of p covers, and marks each such [Decision] with Audit.
 // Deny and ask rules, budgets, hidden sockets and ceilings still hold.
 func (p *Policy) Audited() *Policy {
-	judges := slices.Clone(p.judges)
-	judges[0].audit = true
-	return &Policy{judges}
+	tiers := slices.Clone(p.tiers)
+	tiers[0].audit = true
+	return &Policy{tiers}
 }
 
 // Lines returns p's own rules in normal form, a rule a line, with presets spelled out and the budget last.
 // Loading them gives the same policy.
 func (p *Policy) Lines() []string {
-	own := p.judges[0]
+	own := p.tiers[0]
 	lines := make([]string, 0, len(own.rules)+1)
 	for _, r := range own.rules {
 		lines = append(lines, r.text)

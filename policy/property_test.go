@@ -197,7 +197,7 @@ func agree(t *rapid.T, p *Policy, mode Mode, d Dial, nameAccepted bool) {
 	var ok bool
 	switch mode {
 	case Open:
-		ok = (raw && allPlain || joined && p.judges[0].audit) && tls && allTLS
+		ok = (raw && allPlain || joined && p.tiers[0].audit) && tls && allTLS
 	case TLS:
 		ok = !raw && tls == nameAccepted && allTLS == nameAccepted && !somePlain
 	case Gate:

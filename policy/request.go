@@ -27,7 +27,7 @@ type request struct {
 	Request
 	scheme  scheme
 	methods []string // each that a server might take it for
-	paths   []string // likewise, the first as sent
+	paths   []string // each path that a server might take it for, the first as sent
 	escaped string   // the path with its escapes in normal form
 	dotted  bool
 }
@@ -70,7 +70,7 @@ func (p *Policy) Request(r Request) Decision {
 		return Decision{Reason: NotAllowed}
 	}
 	return p.explain(s, func(p *Policy) Decision {
-		return p.decide(func(j judge) Decision { return j.view(s).request(q) })
+		return p.decide(func(t tier) Decision { return t.view(s).request(q) })
 	})
 }
 

@@ -35,7 +35,7 @@ func (r *rule) needsGate() bool {
 	return r.action == Ask || r.narrow() || r.hasQuery() || r.hasMax
 }
 
-// cite returns the rule as a Decision shows it. The stand-in rule of an audit has no text.
+// cite returns the rule as a Decision shows it. The rule that an audit makes up has no text.
 func (r *rule) cite() string {
 	if r == nil || r.text == "" {
 		return ""

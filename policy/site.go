@@ -78,16 +78,16 @@ type view struct {
 	addresses []*group
 }
 
-func (j judge) sets() []*set {
-	if j.trial != nil {
-		return []*set{j.set, j.trial}
+func (t tier) sets() []*set {
+	if t.trial != nil {
+		return []*set{t.set, t.trial}
 	}
-	return []*set{j.set}
+	return []*set{t.set}
 }
 
-func (j judge) view(s site) *view {
-	v := &view{site: s, audit: j.audit}
-	for _, set := range j.sets() {
+func (t tier) view(s site) *view {
+	v := &view{site: s, audit: t.audit}
+	for _, set := range t.sets() {
 		if s.name != "" {
 			v.names = set.named(v.names, s.name)
 		}
@@ -102,9 +102,9 @@ func (j judge) view(s site) *view {
 }
 
 func (p *Policy) views(s site) []*view {
-	views := make([]*view, len(p.judges))
-	for i, j := range p.judges {
-		views[i] = j.view(s)
+	views := make([]*view, len(p.tiers))
+	for i, t := range p.tiers {
+		views[i] = t.view(s)
 	}
 	return views
 }

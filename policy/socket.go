@@ -45,7 +45,7 @@ func cleanSocket(file string) string {
 // Sockets returns the paths of the host's unix sockets that the rules leave within reach.
 func (p *Policy) Sockets() []string {
 	var paths []string
-	for _, r := range p.judges[0].sockets {
+	for _, r := range p.tiers[0].sockets {
 		if file := decode(r.path); r.action == Allow && !strings.Contains(r.path, "*") && p.Socket(file).Action == Allow {
 			paths = append(paths, file)
 		}
@@ -57,16 +57,16 @@ func (p *Policy) Sockets() []string {
 // Socket decides whether the rules leave the unix socket at an absolute path within reach. It follows no link.
 func (p *Policy) Socket(file string) Decision {
 	file = cleanSocket(escapeSocket(file))
-	own := p.judges[0].set
+	own := p.tiers[0].set
 	return p.explain(site{}, func(p *Policy) Decision {
-		return p.decide(func(j judge) Decision {
+		return p.decide(func(t tier) Decision {
 			d := Decision{Reason: NotAllowed, Hint: "allow unix:" + file}
-			for _, r := range j.socketRules(file) {
+			for _, r := range t.socketRules(file) {
 				switch {
 				case r.action == Deny:
 					return deniedBy(r)
 				// A wall binds the sockets that it is given by name, so a pattern allows only in a ceiling.
-				case r.path == file || j.set != own:
+				case r.path == file || t.set != own:
 					d = Decision{Action: Allow, Rule: r.cite()}
 				}
 			}
@@ -77,9 +77,9 @@ func (p *Policy) Socket(file string) Decision {
 
 // socketRules returns the allows that match a path, and the denies that match it, a directory above it or a
 // path below it.
-func (j judge) socketRules(file string) []*rule {
+func (t tier) socketRules(file string) []*rule {
 	var rules []*rule
-	for _, s := range j.sets() {
+	for _, s := range t.sets() {
 		if r := s.socketAllows[file]; r != nil {
 			rules = append(rules, r)
 		}

@@ -28,7 +28,7 @@ func warnf(at origin, format string, args ...any) Warning {
 
 // Warnings returns what is doubtful in p's own rules. environ is the command's environment, which may name a proxy.
 func (p *Policy) Warnings(environ []string) []Warning {
-	own := judge{set: p.judges[0].set}
+	own := tier{set: p.tiers[0].set}
 	warnings := slices.Clone(own.skipped)
 	for _, r := range own.rules {
 		if r.pathRE != nil && r.pathRE.prefix != "" && r.pathRE.prefix[0] != '/' && r.pathRE.prefix != "*" {
@@ -66,14 +66,14 @@ func tooWide(r *rule) string {
 	return ""
 }
 
-func (j judge) socketDoubt(r *rule) string {
+func (t tier) socketDoubt(r *rule) string {
 	if r.scheme != schemeUnix {
 		return ""
 	}
 	if strings.Contains(r.path, "*") {
 		return r.String() + " opens no socket: an allow with * counts only in a ceiling"
 	}
-	for _, other := range j.socketRules(r.path) {
+	for _, other := range t.socketRules(r.path) {
 		if other.action == Deny {
 			return cancelled(r, other)
 		}
@@ -92,11 +92,11 @@ func cancelled(r, deny *rule) string {
 }
 
 // idle says why an allow or an ask makes no difference, if it makes none.
-func (j judge) idle(r *rule) string {
+func (t tier) idle(r *rule) string {
 	if r.scheme == schemeUnix {
 		return ""
 	}
-	v := j.view(r.exampleSite())
+	v := t.view(r.exampleSite())
 	_, port := r.examplePort()
 	var paths []string
 	if r.hasPath() {
@@ -171,7 +171,7 @@ func (r *rule) includesRequests(inner *rule) bool {
 	return (literal || strings.HasSuffix(r.path, "/**") && strings.Count(r.path, "*") == 2) && matchGlob(r.path, inner.path, '/')
 }
 
-func (j judge) proxyWarnings(environ []string) []Warning {
+func (t tier) proxyWarnings(environ []string) []Warning {
 	var warnings []Warning
 	var seen []*rule
 	for _, entry := range environ {
@@ -192,7 +192,7 @@ func (j judge) proxyWarnings(environ []string) []Warning {
 		} else if proxy.Scheme == "https" {
 			ports = []uint16{portHTTPS}
 		}
-		v := j.view(siteOf(proxy.Hostname(), netip.Addr{}))
+		v := t.view(siteOf(proxy.Hostname(), netip.Addr{}))
 		for _, port := range ports {
 			if a := v.access(TCP, port, nil); a.open() && !slices.Contains(seen, a.opener()) {
 				r := a.opener()

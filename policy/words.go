@@ -16,7 +16,7 @@ func isBlank(c rune) bool {
 // split returns the words of a line, up to its comment.
 func split(line string) ([]string, error) {
 	code, _, commented := strings.Cut(line, "#")
-	if !utf8.ValidString(code) {
+	if !utf8.ValidString(code) || strings.ContainsRune(code, 0) {
 		return nil, errorf("the rule is not UTF-8 text").try("save the file as UTF-8")
 	}
 	if strings.ContainsFunc(code, func(c rune) bool { return unicode.IsControl(c) && !isBlank(c) }) {

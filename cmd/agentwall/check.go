@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"os"
 
-	"agentwall/internal/failure"
-
 	"github.com/urfave/cli/v2"
+
+	"agentwall/internal/failure"
 )
 
 func checkCommand() *cli.Command {

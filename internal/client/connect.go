@@ -14,11 +14,10 @@ import (
 	"strings"
 	"time"
 
-	"agentwall/internal/control/spawn"
-
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
+	"agentwall/internal/control/spawn"
 	"agentwall/internal/failure"
 	"agentwall/internal/linux/cgroup"
 	"agentwall/internal/linux/rundir"

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"sync"
 
-	"agentwall/internal/failure"
-
 	"golang.org/x/sys/unix"
+
+	"agentwall/internal/failure"
 )
 
 // An output is a file that records the run.

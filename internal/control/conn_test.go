@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
-	"agentwall/internal/failure"
-
 	"golang.org/x/sys/unix"
+
+	"agentwall/internal/failure"
 )
 
 func pair(t testing.TB) (a, b *Conn) {

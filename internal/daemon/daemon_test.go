@@ -9,11 +9,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"agentwall/internal/pace"
-
 	"golang.org/x/sys/unix"
 
 	"agentwall/events"
+	"agentwall/internal/pace"
 )
 
 func must(t *testing.T, err error) {

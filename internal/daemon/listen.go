@@ -9,11 +9,11 @@ import (
 	"path/filepath"
 	"sync"
 
-	"agentwall/internal/failure"
-	"agentwall/internal/linux/rundir"
-
 	"github.com/coreos/go-systemd/v22/activation"
 	"golang.org/x/sys/unix"
+
+	"agentwall/internal/failure"
+	"agentwall/internal/linux/rundir"
 )
 
 // sockets are the daemon's two listeners. Supervisors have one to themselves, so that a crowd of callers cannot

@@ -69,7 +69,7 @@ func (a attempt) whyNoGrant(p *policy.Policy) (events.Event, policy.Decision) {
 		e.Detail = expiredDetail
 		return e, policy.Decision{Reason: policy.PinExpired}
 	}
-	return e, blocked(decideUnheard(p, dial))
+	return e, blocked(decideUnspoken(p, dial))
 }
 
 func (a attempt) whyInbound(p *policy.Policy) (events.Event, policy.Decision) {
@@ -154,9 +154,9 @@ func (a attempt) fallsBackToTCP(p *policy.Policy, dial policy.Dial) bool {
 	return false
 }
 
-// decideUnheard judges a connection that was refused before it said anything. To a name's usual ports, it was about
+// decideUnspoken judges a connection that was refused before it said anything. To a name's usual ports, it was about
 // to speak TLS or HTTP, and the hint should allow no more than that.
-func decideUnheard(p *policy.Policy, dial policy.Dial) policy.Decision {
+func decideUnspoken(p *policy.Policy, dial policy.Dial) policy.Decision {
 	if dial.Proto == policy.TCP && dial.Host != "" && !dial.TLS {
 		switch dial.Port {
 		case 443:

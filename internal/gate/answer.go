@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"agentwall/events"
+	"agentwall/internal/gate/refusal"
 	"agentwall/policy"
 )
 
@@ -85,11 +86,11 @@ func (x *exchange) deny(d policy.Decision) {
 }
 
 // refuse answers a request whose form is at fault.
-func (x *exchange) refuse(why *refusal) {
+func (x *exchange) refuse(why *refusal.Error) {
 	e := x.event(events.Deny)
-	e.Detail = why.detail
-	x.gate.reportDecision(e, policy.Decision{Reason: why.reason})
-	x.block(why.status, why.reason, why.detail, "")
+	e.Detail = why.Detail
+	x.gate.reportDecision(e, policy.Decision{Reason: why.Reason})
+	x.block(why.Status, why.Reason, why.Detail, "")
 }
 
 func (x *exchange) block(status int, reason policy.Reason, cause, advice string) {

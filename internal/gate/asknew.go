@@ -10,6 +10,7 @@ import (
 	"agentwall/events"
 	"agentwall/internal/control"
 	"agentwall/internal/gate/approval"
+	"agentwall/internal/gate/socket"
 	"agentwall/policy"
 )
 
@@ -54,9 +55,9 @@ func (c *conn) askAboutDial(tls bool) {
 		proto = "tls"
 	}
 	c.readWithin(0)
-	w := startWatch(c.tcp, unix.POLLRDHUP, make(chan struct{}))
-	defer w.stop()
-	c.askNew(c.ctx, proto, rule, w.fired)
+	w := socket.StartWatch(c.tcp, unix.POLLRDHUP, make(chan struct{}))
+	defer w.Stop()
+	c.askNew(c.ctx, proto, rule, w.Fired)
 }
 
 // askNew waits until the one question about this name and port has been answered, or the client has left. The

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"agentwall/events"
+	"agentwall/internal/gate/http1"
+	"agentwall/internal/gate/socket"
 )
 
 // silence is how long a client may say nothing before the gate takes it to be waiting for the server.
@@ -33,9 +35,9 @@ type conn struct {
 
 	unlisted string // the name that the address stands for, if the operator is to be asked about it
 
-	scheme     string     // of its requests
-	batch      *batchConn // under its TLS; nil without
-	serverName string     // of its TLS; empty if nameless
+	scheme     string            // of its requests
+	batch      *socket.BatchConn // under its TLS; nil without
+	serverName string            // of its TLS; empty if nameless
 }
 
 func (g *Gate) serveConn(tcp *net.TCPConn) {
@@ -46,7 +48,7 @@ func (g *Gate) serveConn(tcp *net.TCPConn) {
 			slog.Error("the gate dropped a connection", "panic", p, "stack", string(debug.Stack()))
 		}
 	}()
-	caller, ok := g.wall.Caller(addrPort(tcp.LocalAddr()), addrPort(tcp.RemoteAddr()))
+	caller, ok := g.wall.Caller(socket.AddrPort(tcp.LocalAddr()), socket.AddrPort(tcp.RemoteAddr()))
 	if !ok {
 		return
 	}
@@ -56,44 +58,44 @@ func (g *Gate) serveConn(tcp *net.TCPConn) {
 	defer context.AfterFunc(c.ctx, c.reset)()
 
 	kind := c.sniff(g.silence)
-	if kind == speechNone {
+	if kind == protoNone {
 		if c.awaitServer() {
 			return
 		}
 		kind = c.sniff(g.headTimeout)
 	}
 	switch kind {
-	case speechTLS:
+	case protoTLS:
 		c.serveTLS()
-	case speechHTTP1:
+	case protoHTTP1:
 		c.serveHTTP1(tcp, c.in)
-	case speechHTTP2:
+	case protoHTTP2:
 		c.serveHTTP2(bufferedConn{tcp, c.in})
-	case speechOther:
+	case protoOther:
 		c.serveRaw()
 	}
 }
 
-// speech is the protocol that a client's first bytes belong to.
-type speech uint8
+// A protocol is what a client's first bytes belong to.
+type protocol uint8
 
 const (
-	speechNone  speech = iota // nothing yet, or too little to tell
-	speechEnded               // the client left without a word
-	speechTLS
-	speechHTTP1
-	speechHTTP2
-	speechOther
+	protoNone  protocol = iota // nothing yet, or too little to tell
+	protoEnded                 // the client left without a word
+	protoTLS
+	protoHTTP1
+	protoHTTP2
+	protoOther
 )
 
 // sniff waits for the first bytes and leaves them unread.
-func (c *conn) sniff(wait time.Duration) speech {
+func (c *conn) sniff(wait time.Duration) protocol {
 	defer c.readWithin(0)
 	c.readWithin(wait)
 	if _, err := c.in.Peek(1); errors.Is(err, os.ErrDeadlineExceeded) {
-		return speechNone
+		return protoNone
 	} else if err != nil {
-		return speechEnded
+		return protoEnded
 	}
 	if c.unlisted == "" {
 		c.readWithin(c.gate.headTimeout)
@@ -102,41 +104,41 @@ func (c *conn) sniff(wait time.Duration) speech {
 	}
 	for {
 		start, _ := c.in.Peek(c.in.Buffered())
-		if kind := classify(start); kind != speechNone {
+		if kind := classify(start); kind != protoNone {
 			return kind
 		}
 		if _, err := c.in.Peek(len(start) + 1); errors.Is(err, bufio.ErrBufferFull) {
-			return speechHTTP1 // a request line with a very long target
+			return protoHTTP1 // a request line with a very long target
 		} else if err != nil {
-			return speechOther
+			return protoOther
 		}
 	}
 }
 
-// classify names the protocol that begins with start, or returns speechNone if more bytes are needed. What only looks
+// classify names the protocol that begins with start, or returns protoNone if more bytes are needed. What only looks
 // like HTTP counts as HTTP, to be refused with a response.
-func classify(start []byte) speech {
+func classify(start []byte) protocol {
 	const tlsHandshake = 0x16
 	if len(start) > 0 && start[0] == tlsHandshake {
-		return speechTLS
+		return protoTLS
 	}
 	line, _, whole := bytes.Cut(bytes.TrimLeft(start, "\r\n"), []byte("\n"))
 	method, target, spaced := bytes.Cut(line, []byte(" "))
 	switch {
 	case len(line) == 0:
-		return speechNone
-	case len(method) > longestMethod || !isToken(string(method)):
-		return speechOther
+		return protoNone
+	case len(method) > longestMethod || !http1.IsToken(string(method)):
+		return protoOther
 	case whole && bytes.HasPrefix(line, []byte("PRI * HTTP/2.0")):
-		return speechHTTP2
+		return protoHTTP2
 	case whole && bytes.Contains(target, []byte(" HTTP/")):
-		return speechHTTP1
+		return protoHTTP1
 	case whole:
-		return speechOther
+		return protoOther
 	case spaced && bytes.HasPrefix(target, []byte("/")):
-		return speechHTTP1
+		return protoHTTP1
 	}
-	return speechNone
+	return protoNone
 }
 
 // readWithin sets the time that reads may take from now on. Zero lifts the limit.
@@ -156,7 +158,7 @@ func (c *conn) reset() {
 
 // linger lets a client that is still sending read the answer, which closing at once would destroy with a reset.
 func (c *conn) linger(stream net.Conn) {
-	closeWrite(stream)
+	socket.CloseWrite(stream)
 	c.readWithin(time.Second)
 	_, _ = io.Copy(io.Discard, c.tcp)
 }
@@ -173,11 +175,6 @@ func (c *conn) event(kind events.Type, proto, host string) events.Event {
 		e.Addr = c.caller.Asked.Addr()
 	}
 	return e
-}
-
-func addrPort(addr net.Addr) netip.AddrPort {
-	tcp, _ := addr.(*net.TCPAddr)
-	return netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap(), tcp.AddrPort().Port())
 }
 
 // A bufferedConn reads through a reader that may hold bytes already taken from the connection.

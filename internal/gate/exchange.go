@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"agentwall/events"
+	"agentwall/internal/gate/refusal"
 	"agentwall/policy"
 )
 
@@ -44,14 +45,16 @@ type exchange struct {
 	decision policy.Decision
 	addrs    []netip.Addr // those that decision holds for; none if the host does not belong to this connection
 
+	spool    spool // the body, once a stage has had to read it whole
 	approved bool
 }
 
-// serve answers one request. why is not nil if it has already been found wanting.
-func (c *conn) serve(ctx context.Context, client client, r *request, why *refusal) {
-	x := &exchange{request: r, conn: c, gate: c.gate, client: client, ctx: ctx}
-	if located := c.locate(r); why == nil {
-		why = located
+// serve takes one request through its stages: parse, decide, approve, and forward, which dials. A stage that stops the
+// request answers it, and reports false. why is not nil if the reader of its version of HTTP has already refused it.
+func (c *conn) serve(ctx context.Context, client client, r *request, why *refusal.Error) {
+	x := &exchange{request: r, conn: c, gate: c.gate, client: client, ctx: ctx, spool: spool{quota: &c.gate.spooled}}
+	if parsed := c.parse(r); why == nil {
+		why = parsed
 	}
 	if why != nil {
 		x.refuse(why)
@@ -61,32 +64,38 @@ func (c *conn) serve(ctx context.Context, client client, r *request, why *refusa
 	case x.gate.requests <- struct{}{}:
 		defer func() { <-x.gate.requests }()
 	default:
-		x.refuse(&refusal{http.StatusTooManyRequests, reasonOverloaded, "too many requests are in progress"})
+		x.refuse(&refusal.Error{Status: http.StatusTooManyRequests, Reason: refusal.ReasonOverloaded, Detail: "too many requests are in progress"})
 		return
 	}
 
-	if x.host == c.unlisted {
+	defer x.spool.close()
+	if x.decide() && x.approve() {
+		x.forward()
+	}
+}
+
+// decide is the stage that asks the policy.
+func (x *exchange) decide() bool {
+	if x.host == x.conn.unlisted {
 		x.askAboutName()
 	}
 	if !x.judge() {
-		return
+		return false
 	}
 	if carriesHTTP(x.upgrade) {
 		// Some clients make such an offer with every request. Where it would pass as an upgrade, it is declined.
 		if x.decision.Action != policy.Allow {
-			x.refuse(&refusal{http.StatusBadRequest, reasonTunnel, "the upgrade would carry requests that the gate cannot judge"})
-			return
+			x.refuse(&refusal.Error{Status: http.StatusBadRequest, Reason: refusal.ReasonTunnel, Detail: "the upgrade would carry requests that the gate cannot judge"})
+			return false
 		}
 		delete(x.header, "Upgrade")
 	}
-	if x.decision.Action == policy.Ask {
-		body := &spool{quota: &x.gate.spooled}
-		defer body.close()
-		if !x.hold(body) || !x.judge() {
-			return
-		}
-	}
-	x.forward()
+	return true
+}
+
+// approve is the stage that asks the operator, if the policy wants that. The policy may have changed by the answer.
+func (x *exchange) approve() bool {
+	return x.decision.Action != policy.Ask || x.hold(&x.spool) && x.judge()
 }
 
 // describe returns the request as the policy sees it, bound for addr.
@@ -107,7 +116,7 @@ func (x *exchange) judge() bool {
 	}
 	if len(route) == 0 {
 		if x.decision = x.policy.Request(x.describe(netip.Addr{})); x.decision.Action != policy.Deny {
-			x.refuse(misdirected("the Host header names a host that was not looked up to this address"))
+			x.refuse(refusal.Misdirected("the Host header names a host that was not looked up to this address"))
 			return false
 		}
 	}

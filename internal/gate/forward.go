@@ -12,23 +12,27 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"agentwall/internal/gate/http1"
+	"agentwall/internal/gate/refusal"
+	"agentwall/internal/gate/socket"
+	"agentwall/internal/gate/upstream"
 	"agentwall/policy"
 )
 
 // forward sends the request to the origin, once, and streams the response back.
 func (x *exchange) forward() {
 	if !x.gate.wall.Spend(x.decision.Limits) {
-		x.block(http.StatusForbidden, reasonBudget, "the run's budget is exhausted", operatorOnly)
+		x.block(http.StatusForbidden, refusal.ReasonBudget, "the run's budget is exhausted", operatorOnly)
 		return
 	}
 	if !x.approved {
 		x.reportPassing()
 	}
-	o := origin{scheme: x.conn.scheme, host: x.host, port: x.conn.caller.Asked.Port(), http2: x.http2}
+	o := upstream.Origin{Scheme: x.conn.scheme, Host: x.host, Port: x.conn.caller.Asked.Port(), HTTP2: x.http2}
 	header := x.outboundHeader()
 	const attempts = 3
 	for attempt := 1; ; attempt++ {
-		u, reused, err := x.gate.origins.get(x.ctx, o, x.addrs)
+		u, reused, err := x.gate.origins.Get(x.ctx, o, x.addrs)
 		if err != nil {
 			x.fail(err, false)
 			return
@@ -47,7 +51,7 @@ func (x *exchange) outboundHeader() http.Header {
 	if !httpguts.HeaderValuesContainsToken(header["Connection"], "upgrade") {
 		upgrade = nil
 	}
-	removeHopHeaders(header)
+	http1.RemoveHopHeaders(header)
 	delete(header, "Host")
 	if trailers {
 		header.Set("Te", "trailers")
@@ -63,12 +67,12 @@ func (x *exchange) outboundHeader() http.Header {
 
 // send carries out the exchange on u and hands u back. It returns false, having answered nothing, if mayRetry is set
 // and u failed before any of the request was written to it.
-func (x *exchange) send(u *upstream, header http.Header, mayRetry bool) (answered bool) {
+func (x *exchange) send(u *upstream.Conn, header http.Header, mayRetry bool) (answered bool) {
 	var promise string
-	defer func() { x.gate.origins.put(u, promise) }()
+	defer func() { x.gate.origins.Put(u, promise) }()
 	ctx, cancel := context.WithCancelCause(x.ctx)
 	defer cancel(nil)
-	described := x.describe(u.addr)
+	described := x.describe(u.Addr)
 	allowed := func(p *policy.Policy) bool {
 		action := p.Request(described).Action
 		return action == policy.Allow || action == policy.Ask && x.approved
@@ -87,7 +91,7 @@ func (x *exchange) send(u *upstream, header http.Header, mayRetry bool) (answere
 	body := &outboundBody{from: x.body}
 	response, err := u.RoundTrip(x.outbound(ctx, header, body, &written))
 	if err != nil {
-		switch why, bad := errors.AsType[*refusal](body.failure()); {
+		switch why, bad := errors.AsType[*refusal.Error](body.failure()); {
 		case bad:
 			x.refuse(why)
 		case ctx.Err() != nil || body.failure() != nil:
@@ -177,21 +181,21 @@ func (b *outboundBody) failure() error {
 }
 
 // stream passes on a response, each part as soon as it arrives.
-func (x *exchange) stream(response *http.Response, u *upstream) error {
-	removeHopHeaders(response.Header)
+func (x *exchange) stream(response *http.Response, u *upstream.Conn) error {
+	http1.RemoveHopHeaders(response.Header)
 	sample := x.sample(response)
 	defer sample.close()
 	if err := x.client.begin(response); err != nil {
 		return err
 	}
-	buffer := getBuffer()
-	defer buffers.Put(buffer)
-	data := buffer[framingRoom : bufferSize-2*tlsOverhead] // so that it fits one batch once encrypted
+	buffer := socket.GetBuffer()
+	defer socket.PutBuffer(buffer)
+	data := buffer[framingRoom : socket.BufferSize-2*socket.TLSOverhead] // so that it fits one batch once encrypted
 	// Other framings may wait for more, however much has arrived.
-	gather := !u.multiplexed && response.TransferEncoding == nil
+	gather := response.TransferEncoding == nil
 	for {
 		n, err := response.Body.Read(data)
-		for gather && err == nil && n < len(data) && u.ahead.hasRecord() {
+		for gather && err == nil && n < len(data) && u.Arrived() {
 			var more int
 			more, err = response.Body.Read(data[n:])
 			n += more

@@ -1,5 +1,6 @@
-// Package gate judges HTTP requests one by one. The kernel redirects a wall's connections to it: it ends their TLS
-// where a rule needs that, holds what must be approved, and streams the rest to the origin unchanged.
+// Package gate judges HTTP requests one by one. The kernel redirects a wall's connections to it: it terminates their
+// TLS where a rule needs that, holds what must be approved, and streams the rest to the origin unchanged. It runs in the
+// supervisor. conn.serve has the stages of a request.
 package gate
 
 import (
@@ -15,6 +16,7 @@ import (
 	"agentwall/events"
 	"agentwall/internal/gate/approval"
 	"agentwall/internal/gate/trust"
+	"agentwall/internal/gate/upstream"
 	"agentwall/policy"
 )
 
@@ -22,8 +24,6 @@ import (
 const (
 	maxConnections = 4096 // further ones wait in the listener's backlog
 	maxRequests    = 4096 // in progress, over all connections
-	maxHead        = 64 << 10
-	maxFields      = 512
 
 	headTimeout = 30 * time.Second // for a client's first bytes, its handshake, and each request head
 	idleTimeout = 5 * time.Minute  // between a client's requests
@@ -64,7 +64,7 @@ type Wall interface {
 // Config is what a Gate is made of.
 type Config struct {
 	Wall      Wall
-	Authority *trust.Authority // nil: the gate cannot end TLS
+	Authority *trust.Authority // nil: the gate cannot terminate TLS
 	Roots     []byte           // a PEM bundle, against which origins are verified
 	Approvals *approval.Queue
 }
@@ -86,7 +86,8 @@ type Gate struct {
 
 	serverTLS *tls.Config
 	http2     func() *http2Server
-	origins   *pool
+	origins   *upstream.Pool
+	dial      upstream.Dialer
 	facts     atomic.Pointer[facts]
 	flows     flowSet
 	names     nameSet
@@ -105,7 +106,8 @@ func New(config Config) *Gate {
 		approvals:   config.Approvals,
 		connections: make(chan struct{}, maxConnections),
 		requests:    make(chan struct{}, maxRequests),
-		origins:     newPool(config.Roots),
+		origins:     upstream.NewPool(upstream.Direct, config.Roots),
+		dial:        upstream.Direct,
 		spooled:     quota{limit: maxSpooled},
 		scanner:     scanner{report: config.Wall.Report, memory: quota{limit: maxSampled}},
 	}
@@ -156,7 +158,7 @@ func (g *Gate) begin() bool {
 // Recheck cuts the streams, relays and held requests that the current policy no longer allows, or newly gates, and
 // returns their number. Call it after each change of policy.
 func (g *Gate) Recheck() int {
-	g.origins.closeIdle()
+	g.origins.CloseIdle()
 	return g.flows.recheck(g.wall.Policy())
 }
 
@@ -175,6 +177,6 @@ func (g *Gate) Close() {
 	g.mu.Unlock()
 	g.stop()
 	g.running.Wait()
-	g.origins.closeIdle()
+	g.origins.CloseIdle()
 	g.scanner.wait()
 }

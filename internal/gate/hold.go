@@ -9,6 +9,7 @@ import (
 	"agentwall/events"
 	"agentwall/internal/control"
 	"agentwall/internal/gate/approval"
+	"agentwall/internal/gate/refusal"
 	"agentwall/policy"
 )
 
@@ -79,11 +80,11 @@ func (x *exchange) fixBody(body *spool) bool {
 		delete(x.header, "Expect")
 		return true
 	}
-	if why, ok := errors.AsType[*refusal](err); ok && why.reason == reasonBodyTooLarge {
+	if why, ok := errors.AsType[*refusal.Error](err); ok && why.Reason == refusal.ReasonBodyTooLarge {
 		e := x.event(events.Refused)
-		e.Reason, e.Rule, e.Detail = string(why.reason), x.decision.Rule, why.detail
+		e.Reason, e.Rule, e.Detail = string(why.Reason), x.decision.Rule, why.Detail
 		x.gate.wall.Report(e)
-		x.block(why.status, why.reason, why.detail, "")
+		x.block(why.Status, why.Reason, why.Detail, "")
 	} else if ok {
 		x.refuse(why)
 	} else {

@@ -13,6 +13,7 @@ import (
 	"agentwall/events"
 	"agentwall/internal/control"
 	"agentwall/internal/gate/approval"
+	"agentwall/internal/gate/refusal"
 )
 
 func TestOneApprovalPassesOneRequest(t *testing.T) {
@@ -166,7 +167,7 @@ func TestHeldBodiesAreLimited(t *testing.T) {
 
 	body := &spool{quota: &quota{limit: 100_000}}
 	defer body.close()
-	if _, ok := errors.AsType[*refusal](body.fill(strings.NewReader(strings.Repeat("x", 200_000)), -1)); !ok {
+	if _, ok := errors.AsType[*refusal.Error](body.fill(strings.NewReader(strings.Repeat("x", 200_000)), -1)); !ok {
 		t.Error("a body past the shared quota was kept")
 	}
 }

@@ -17,6 +17,10 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 	"golang.org/x/sys/unix"
+
+	"agentwall/internal/gate/http1"
+	"agentwall/internal/gate/refusal"
+	"agentwall/internal/gate/socket"
 )
 
 // halfCloseGrace is how long a client that has stopped sending may receive nothing before it is taken to be gone.
@@ -33,7 +37,7 @@ func (c *conn) serveHTTP1(stream net.Conn, in *bufio.Reader) {
 		c.readWithin(c.gate.headTimeout)
 		r, old, err := readRequest(in)
 		c.readWithin(0)
-		why, refused := errors.AsType[*refusal](err)
+		why, refused := errors.AsType[*refusal.Error](err)
 		if err != nil && !refused {
 			return
 		}
@@ -53,6 +57,19 @@ func (c *conn) serveHTTP1(stream net.Conn, in *bufio.Reader) {
 			return
 		}
 	}
+}
+
+// readRequest reads a head, as http1.ReadHead does, and reports whether it is HTTP/1.0.
+func readRequest(in *bufio.Reader) (r *request, old bool, err error) {
+	head, err := http1.ReadHead(in)
+	r = &request{
+		method: head.Method, target: head.Target, authority: head.Header.Get("Host"), header: head.Header,
+		length: head.Length, trailer: head.Trailer,
+	}
+	if err == nil && r.length != 0 {
+		r.body = head.Body(in)
+	}
+	return r, head.Old, err
 }
 
 // An http1Client is the client's side of one exchange over HTTP/1.
@@ -79,7 +96,7 @@ type http1Client struct {
 	answered bool // the final head has been written
 	whole    bool // the request has been read to its end
 	finished bool
-	watch    *watch
+	watch    *socket.Watch
 }
 
 func (h *http1Client) attachBody(r *request) {
@@ -88,7 +105,7 @@ func (h *http1Client) attachBody(r *request) {
 		return
 	}
 	h.expects = !h.old && httpguts.HeaderValuesContainsToken(r.header["Expect"], "100-continue")
-	h.body, r.body = bodyReader(r, h.in), h
+	h.body, r.body = r.body, h
 }
 
 // Read reads the request's body.
@@ -119,10 +136,10 @@ func (h *http1Client) requestEnded() {
 		return
 	}
 	h.whole = true
-	w := startWatch(h.conn.tcp, unix.POLLRDHUP, h.gone)
+	w := socket.StartWatch(h.conn.tcp, unix.POLLRDHUP, h.gone)
 	h.watch = w
 	go func() {
-		<-w.done
+		<-w.Done
 		for seen := int64(-1); isClosed(h.gone); {
 			writes := h.writes.Load()
 			if writes == seen && writes%2 == 0 {
@@ -164,7 +181,7 @@ func (h *http1Client) finish() bool {
 	h.watch = nil
 	h.mu.Unlock()
 	if w != nil {
-		w.stop()
+		w.Stop()
 	}
 	if !whole {
 		h.conn.readWithin(-1) // ends a read in progress
@@ -250,7 +267,7 @@ func (h *http1Client) upgrade(response *http.Response) (bufferedConn, error) {
 func (h *http1Client) send(p []byte) error {
 	h.writes.Add(1)
 	defer h.writes.Add(1)
-	return h.conn.batch.write(h.stream, p)
+	return h.conn.batch.Gather(h.stream, p)
 }
 
 // head formats a response's head. status is the origin's own, such as "200 OK", or empty.

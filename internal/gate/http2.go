@@ -9,6 +9,10 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"agentwall/internal/gate/http1"
+	"agentwall/internal/gate/refusal"
+	"agentwall/internal/gate/socket"
 )
 
 const (
@@ -16,7 +20,7 @@ const (
 	clientWindow = 1 << 20 // what a client may send on one stream ahead of the origin; four times that on all
 )
 
-// An http2Server is net/http's, fed with connections whose TLS, if any, the gate has already ended.
+// An http2Server is net/http's, fed with connections whose TLS, if any, the gate has already terminated.
 type http2Server struct {
 	ctx   context.Context
 	conns chan net.Conn
@@ -31,12 +35,12 @@ func (g *Gate) startHTTP2() *http2Server {
 		Handler:                      http.HandlerFunc(serveStream),
 		Protocols:                    &protocols,
 		DisableGeneralOptionsHandler: true,
-		MaxHeaderBytes:               2 * maxHead, // so that most oversized heads reach the handler, for a full answer
+		MaxHeaderBytes:               2 * http1.MaxHead, // so that most oversized heads reach the handler, for a full answer
 		IdleTimeout:                  idleTimeout,
 		ErrorLog:                     slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams:          maxStreams,
-			MaxReadFrameSize:              bufferSize,
+			MaxReadFrameSize:              socket.BufferSize,
 			MaxReceiveBufferPerStream:     clientWindow,
 			MaxReceiveBufferPerConnection: 4*clientWindow - 1,
 		},
@@ -100,22 +104,22 @@ func serveStream(w http.ResponseWriter, hr *http.Request) {
 }
 
 // checkHTTP2 refuses what net/http lets through.
-func checkHTTP2(r *request) *refusal {
+func checkHTTP2(r *request) *refusal.Error {
 	size, count := len(r.target), 0
 	for name, values := range r.header {
 		for _, value := range values {
 			size, count = size+len(name)+len(value)+len(": \r\n"), count+1
 		}
 	}
-	if size > maxHead || count > maxFields {
-		return headTooLarge()
+	if size > http1.MaxHead || count > http1.MaxFields {
+		return refusal.HeadTooLarge()
 	}
 	if hosts := r.header["Host"]; len(hosts) > 1 || len(hosts) == 1 && hosts[0] != r.authority {
-		return misdirected("the Host header differs from :authority")
+		return refusal.Misdirected("the Host header differs from :authority")
 	}
-	length, why := contentLength(r.header["Content-Length"])
+	length, why := http1.ContentLength(r.header["Content-Length"])
 	if why == nil && r.length >= 0 && length != r.length {
-		return ambiguous("Content-Length announces a body that does not follow")
+		return refusal.Ambiguous("Content-Length announces a body that does not follow")
 	}
 	return why
 }
@@ -174,7 +178,7 @@ func (h *http2Client) begin(response *http.Response) error {
 }
 
 func (h *http2Client) write(buffer []byte, n int) error {
-	if err := h.conn.conn.batch.write(h.w, buffer[framingRoom:framingRoom+n]); err != nil {
+	if err := h.conn.conn.batch.Gather(h.w, buffer[framingRoom:framingRoom+n]); err != nil {
 		return err
 	}
 	return h.control.Flush()

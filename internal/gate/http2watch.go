@@ -10,6 +10,7 @@ import (
 	"golang.org/x/net/http2/hpack"
 
 	"agentwall/events"
+	"agentwall/internal/gate/refusal"
 	"agentwall/policy"
 )
 
@@ -31,8 +32,8 @@ const (
 	headerTableSize = 4096
 )
 
-// An http2Conn follows the frames that net/http writes, to report the requests that it turns away by itself: it has
-// no hook for those.
+// An http2Conn follows the frames that net/http writes, to report the requests that it turns away by itself.
+// HTTP2Config.CountError cannot: it names no connection, and is not called for net/http's own 400 and 431 answers.
 type http2Conn struct {
 	net.Conn
 	conn   *conn
@@ -124,20 +125,20 @@ func (h *http2Conn) sawField(field hpack.HeaderField) {
 	case h.expected.Load() > 0:
 		h.expected.Add(-1)
 	case field.Value == "431":
-		h.report(headTooLarge())
+		h.report(refusal.HeadTooLarge())
 	default:
-		h.report(ambiguous("the HTTP/2 request has a header that belongs to HTTP/1 connections"))
+		h.report(refusal.Ambiguous("the HTTP/2 request has a header that belongs to HTTP/1 connections"))
 	}
 }
 
 func (h *http2Conn) sawError(code uint32) {
 	if code == codeProtocol || code == codeFrameSize || code == codeCompression {
-		h.report(malformed("the client broke the rules of HTTP/2, or sent far too many headers"))
+		h.report(refusal.Malformed("the client broke the rules of HTTP/2, or sent far too many headers"))
 	}
 }
 
-func (h *http2Conn) report(why *refusal) {
+func (h *http2Conn) report(why *refusal.Error) {
 	e := h.conn.event(events.Deny, "http", h.conn.serverName)
-	e.Detail = why.detail
-	h.conn.gate.reportDecision(e, policy.Decision{Reason: why.reason})
+	e.Detail = why.Detail
+	h.conn.gate.reportDecision(e, policy.Decision{Reason: why.Reason})
 }

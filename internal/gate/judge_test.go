@@ -4,11 +4,13 @@ import (
 	"bufio"
 	"bytes"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"net/http"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -16,6 +18,7 @@ import (
 	"golang.org/x/net/http2/hpack"
 
 	"agentwall/events"
+	"agentwall/internal/gate/http1"
 )
 
 const host = "Host: app.test:PORT\r\n"
@@ -109,9 +112,9 @@ func TestBadRequestsStayOut(t *testing.T) {
 		"absolute form":        {"GET http://far.test:PORT/a HTTP/1.1\r\n" + host + "\r\n", 421, "host_mismatch"},
 		"connect":              {"CONNECT app.test:PORT HTTP/1.1\r\n" + host + "\r\n", 405, "tunnel"},
 		"h2c":                  {"GET /ask HTTP/1.1\r\n" + host + "Connection: Upgrade\r\nUpgrade: h2c\r\n\r\n", 400, "tunnel"},
-		"long header":          {post + "A: " + strings.Repeat("a", 4*maxHead) + "\r\n\r\n", 431, "headers_too_large"},
-		"long target":          {"GET /" + strings.Repeat("a", maxHead) + " HTTP/1.1\r\n" + host + "\r\n", 431, "headers_too_large"},
-		"many headers":         {post + strings.Repeat("A: b\r\n", 2*maxFields) + "\r\n", 431, "headers_too_large"},
+		"long header":          {post + "A: " + strings.Repeat("a", 4*http1.MaxHead) + "\r\n\r\n", 431, "headers_too_large"},
+		"long target":          {"GET /" + strings.Repeat("a", http1.MaxHead) + " HTTP/1.1\r\n" + host + "\r\n", 431, "headers_too_large"},
+		"many headers":         {post + strings.Repeat("A: b\r\n", 2*http1.MaxFields) + "\r\n", 431, "headers_too_large"},
 		"dot segments":         {"GET /a/../secret HTTP/1.1\r\n" + host + "\r\n", 403, ""},
 		"encoded dots":         {"GET /a/%2e%2E/secret HTTP/1.1\r\n" + host + "\r\n", 403, ""},
 	} {
@@ -248,12 +251,10 @@ func FuzzRequest(f *testing.F) {
 		in := bufio.NewReader(strings.NewReader(text))
 		r, _, err := readRequest(in)
 		c := &conn{scheme: "http", caller: Caller{Asked: netip.MustParseAddrPort("192.0.2.1:80")}}
-		if c.locate(r) != nil || err != nil {
+		if c.parse(r) != nil || err != nil {
 			return
 		}
-		if r.length != 0 {
-			_, _ = io.Copy(io.Discard, bodyReader(r, in))
-		}
+		wantNetHTTPToAgree(t, text, r, in)
 		x := &exchange{request: r, conn: c}
 		var wire bytes.Buffer
 		out := &http.Request{Method: r.method, URL: r.url("http"), Host: r.authority, Header: x.outboundHeader()}
@@ -261,11 +262,40 @@ func FuzzRequest(f *testing.F) {
 			t.Fatal(err)
 		}
 		again, _, err := readRequest(bufio.NewReader(&wire))
-		if err != nil || c.locate(again) != nil {
+		if err != nil || c.parse(again) != nil {
 			t.Fatalf("what was written is refused: %v", err)
 		}
 		if again.method != r.method || again.host != r.host || again.path != r.path || again.query != r.query || again.length != 0 || wire.Len() > 0 {
 			t.Fatalf("judged %+v, sent %+v", r, again)
 		}
 	})
+}
+
+// wantNetHTTPToAgree checks that net/http finds the request in text that the gate accepted, and ends it at the same
+// byte. rest is what follows the head.
+func wantNetHTTPToAgree(t *testing.T, text string, ours *request, rest *bufio.Reader) {
+	for strings.HasPrefix(text, "\r\n") { // net/http's server skips these before it calls ReadRequest
+		text = text[2:]
+	}
+	theirRest := bufio.NewReaderSize(strings.NewReader(text), len(text)) // a trailer has to fit the buffer
+	theirs, err := http.ReadRequest(theirRest)
+	if err != nil {
+		if malformedURL := new(url.Error); errors.As(err, &malformedURL) {
+			return // net/url is stricter than origins are, and the target goes upstream as it came
+		}
+		t.Fatalf("net/http refuses what the gate accepts: %v", err)
+	}
+	if theirs.Method != ours.method || theirs.RequestURI != ours.target || theirs.ContentLength != ours.length {
+		t.Fatalf("the gate read %+v, and net/http %+v", ours, theirs)
+	}
+	var body []byte
+	if ours.length != 0 {
+		if body, err = io.ReadAll(ours.body); err != nil {
+			return // the gate cuts the request
+		}
+	}
+	theirBody, err := io.ReadAll(theirs.Body)
+	if err != nil || !bytes.Equal(body, theirBody) || !bytes.Equal(must(io.ReadAll(rest)), must(io.ReadAll(theirRest))) {
+		t.Fatalf("the gate read the body %q, and net/http %q (%v), or they end it apart", body, theirBody, err)
+	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/gate/refusal"
 )
 
 func TestTooManyRequestsInProgress(t *testing.T) {
@@ -16,8 +17,8 @@ func TestTooManyRequestsInProgress(t *testing.T) {
 		last := r.start(client, "POST", "/last", "x")
 		held := next(t, r.questions)
 
-		r.want(r.do(client, "GET", "/one-more", ""), http.StatusTooManyRequests, string(reasonOverloaded))
-		r.wantEvent(events.Deny, string(reasonOverloaded))
+		r.want(r.do(client, "GET", "/one-more", ""), http.StatusTooManyRequests, string(refusal.ReasonOverloaded))
+		r.wantEvent(events.Deny, string(refusal.ReasonOverloaded))
 		r.wantUntouched()
 
 		_ = r.queue.Answer(control.Answer{ID: held.ID, Approve: true})

@@ -11,6 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/events"
+	"agentwall/internal/gate/refusal"
+	"agentwall/internal/gate/socket"
+	"agentwall/internal/gate/upstream"
 	"agentwall/policy"
 )
 
@@ -20,7 +23,7 @@ func (c *conn) serveRaw() {
 	addrs := c.rawRoute()
 	if len(addrs) > 0 {
 		c.reportRaw(judged, addrs[0])
-		c.relay(judged, c.dialRelay(addrs), c.in, c.stillRaw)
+		c.relay(judged, c.dialRelay(c.unlisted, addrs), c.in, c.stillRaw)
 		return
 	}
 	dial := policy.Dial{Proto: policy.TCP, Host: c.unlisted, Port: c.caller.Asked.Port()}
@@ -29,7 +32,7 @@ func (c *conn) serveRaw() {
 	}
 	d := c.gate.wall.Policy().Connect(dial)
 	if d.Action != policy.Deny || d.Audit {
-		d = policy.Decision{Reason: reasonNotHTTP}
+		d = policy.Decision{Reason: refusal.ReasonNotHTTP}
 	}
 	e := c.event(events.Deny, "tcp", dial.Host)
 	e.Detail = "only HTTP and TLS pass the gate on this port"
@@ -60,26 +63,26 @@ func (c *conn) awaitServer() bool {
 		}
 		return hopeless
 	}
-	origin := c.dialRelay(addrs)
+	origin := c.dialRelay(c.unlisted, addrs)
 	if origin == nil {
 		c.reset()
 		return true
 	}
 	defer origin.Close()
-	client := startWatch(c.tcp, unix.POLLIN, make(chan struct{}))
-	server := startWatch(origin, unix.POLLIN, make(chan struct{}))
+	client := socket.StartWatch(c.tcp, unix.POLLIN, make(chan struct{}))
+	server := socket.StartWatch(origin, unix.POLLIN, make(chan struct{}))
 	spoke := false
 	select {
-	case <-client.done:
-	case <-server.fired:
+	case <-client.Done:
+	case <-server.Fired:
 		spoke = true
 	}
-	client.stop()
-	server.stop()
-	if !spoke && c.sniff(c.gate.headTimeout) != speechOther {
+	client.Stop()
+	server.Stop()
+	if !spoke && c.sniff(c.gate.headTimeout) != protoOther {
 		return false
 	}
-	if spoke && unread(origin) == 0 {
+	if spoke && socket.Unread(origin) == 0 {
 		return true // the server closed a connection on which nothing was said
 	}
 	c.reportRaw(judged, addrs[0])
@@ -123,8 +126,8 @@ func (c *conn) stillRaw(p *policy.Policy, addr netip.Addr) bool {
 }
 
 // dialRelay returns nil if no address answers. The client's reset then says so.
-func (c *conn) dialRelay(addrs []netip.Addr) *net.TCPConn {
-	origin, _ := dialTCP(c.ctx, addrs, c.caller.Asked.Port())
+func (c *conn) dialRelay(host string, addrs []netip.Addr) *net.TCPConn {
+	origin, _, _ := c.gate.dial(c.ctx, upstream.Destination{Host: host, Port: c.caller.Asked.Port(), Addrs: addrs})
 	return origin
 }
 
@@ -135,7 +138,7 @@ func (c *conn) relay(judged *policy.Policy, origin *net.TCPConn, from io.Reader,
 		return
 	}
 	defer origin.Close()
-	addr := addrPort(origin.RemoteAddr()).Addr()
+	addr := socket.AddrPort(origin.RemoteAddr()).Addr()
 	defer c.gate.track(judged, &flow{cut: c.cut, allowed: func(p *policy.Policy) bool { return allowed(p, addr) }})()
 	c.splice(c.ctx, bufferedConn{c.tcp, from}, origin)
 }
@@ -157,18 +160,18 @@ func (c *conn) splice(ctx context.Context, client bufferedConn, origin io.ReadWr
 		if copyStream(origin, client) != nil {
 			abort()
 		}
-		closeWrite(origin)
+		socket.CloseWrite(origin)
 	}()
 	if copyStream(client, origin) != nil {
 		abort()
 	}
-	closeWrite(client.Conn)
+	socket.CloseWrite(client.Conn)
 	<-sent
 }
 
 func copyStream(to io.Writer, from io.Reader) error {
-	buffer := getBuffer()
-	defer buffers.Put(buffer)
+	buffer := socket.GetBuffer()
+	defer socket.PutBuffer(buffer)
 	// The wrappers hide ReadFrom and WriteTo, which would allocate buffers of their own.
 	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, buffer[:])
 	return err

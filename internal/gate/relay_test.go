@@ -21,7 +21,7 @@ func (r *rig) handshake(name string, roots *x509.CertPool) (*tls.Conn, error) {
 	return c, c.Handshake()
 }
 
-func TestWhichTLSIsEnded(t *testing.T) {
+func TestWhichTLSIsTerminated(t *testing.T) {
 	const app, other, address = "https://app.test:PORT\n", "https://other.test:PORT\n", "https://127.0.0.1:PORT\n"
 	for name, c := range map[string]struct {
 		options
@@ -116,8 +116,10 @@ func TestOtherBytes(t *testing.T) {
 func TestSilenceIsNoWayRound(t *testing.T) {
 	r := newRig(t, options{rules: "allow tcp://app.test:PORT\nask http://other.test:PORT", nobody: true})
 	c := r.dial()
-	for end := time.Now().Add(patience); r.accepts.Load() == 0 && time.Now().Before(end); {
-		time.Sleep(time.Millisecond) // until the gate listens for the server's first word
+	for end := time.Now().Add(patience); r.accepts.Load() == 0; time.Sleep(time.Millisecond) {
+		if time.Now().After(end) {
+			t.Fatal("the gate never dialled, to listen for the server's first word")
+		}
 	}
 	fmt.Fprint(c, r.expand("POST / HTTP/1.1\r\nHost: other.test:PORT\r\n\r\n"))
 	r.want(readReply(http.ReadResponse(bufio.NewReader(c), nil)), 403, "no_approver")

@@ -4,7 +4,6 @@ import (
 	"io"
 	"net/http"
 	"net/netip"
-	"net/textproto"
 	"net/url"
 	"slices"
 	"strconv"
@@ -13,45 +12,9 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"agentwall/policy"
+	"agentwall/internal/gate/http1"
+	"agentwall/internal/gate/refusal"
 )
-
-// The reasons that the gate adds to the policy's.
-const (
-	reasonMalformed    policy.Reason = "malformed_request"
-	reasonFraming      policy.Reason = "ambiguous_framing"
-	reasonHeadTooLarge policy.Reason = "headers_too_large"
-	reasonBodyTooLarge policy.Reason = "body_too_large"
-	reasonHostMismatch policy.Reason = "host_mismatch"
-	reasonTunnel       policy.Reason = "tunnel"
-	reasonOverloaded   policy.Reason = "too_many_requests"
-	reasonNotHTTP      policy.Reason = "not_http"
-	reasonHandshake    policy.Reason = "tls_handshake"
-	reasonNoAuthority  policy.Reason = "gate_unavailable"
-	reasonBudget       policy.Reason = "budget"
-)
-
-// A refusal turns a request away for its form, whatever the policy says.
-type refusal struct {
-	status int
-	reason policy.Reason
-	detail string
-}
-
-func (r *refusal) Error() string { return r.detail }
-
-func malformed(detail string) *refusal {
-	return &refusal{http.StatusBadRequest, reasonMalformed, detail}
-}
-func ambiguous(detail string) *refusal { return &refusal{http.StatusBadRequest, reasonFraming, detail} }
-
-func misdirected(detail string) *refusal {
-	return &refusal{http.StatusMisdirectedRequest, reasonHostMismatch, detail}
-}
-
-func headTooLarge() *refusal {
-	return &refusal{http.StatusRequestHeaderFieldsTooLarge, reasonHeadTooLarge, "the request's headers exceed 64 KiB or 512 fields"}
-}
 
 // A request is one in either version of HTTP.
 type request struct {
@@ -65,7 +28,7 @@ type request struct {
 	trailer   http.Header // the announced fields, which get their values when the body ends
 	http2     bool
 
-	// Set by locate.
+	// Set by parse.
 	host        string // lower case, with no port, brackets or trailing dot
 	path, query string
 	hasQuery    bool
@@ -73,20 +36,20 @@ type request struct {
 	overrides   []string
 }
 
-// locate checks that a request means one thing, and one that belongs on this connection.
-func (c *conn) locate(r *request) *refusal {
+// parse checks that a request means one thing, and one that belongs on this connection.
+func (c *conn) parse(r *request) *refusal.Error {
 	if !isMethod(r.method) {
-		return malformed("the method is not a short token")
+		return refusal.Malformed("the method is not a short token")
 	}
 	if r.method == http.MethodConnect {
-		return &refusal{http.StatusMethodNotAllowed, reasonTunnel, "CONNECT would open a tunnel that the gate cannot judge"}
+		return &refusal.Error{Status: http.StatusMethodNotAllowed, Reason: refusal.ReasonTunnel, Detail: "CONNECT would open a tunnel that the gate cannot judge"}
 	}
 	if r.authority == "" {
-		return malformed("the request names no host")
+		return refusal.Malformed("the request names no host")
 	}
 	host, port, ok := splitAuthority(r.authority, c.scheme)
 	if !ok {
-		return malformed("the Host header is not a host and port")
+		return refusal.Malformed("the Host header is not a host and port")
 	}
 	r.host = host
 	if why := r.splitTarget(c.scheme, port); why != nil {
@@ -94,50 +57,50 @@ func (c *conn) locate(r *request) *refusal {
 	}
 	switch {
 	case port != c.caller.Asked.Port():
-		return misdirected("the Host header names another port than the connection")
+		return refusal.Misdirected("the Host header names another port than the connection")
 	case c.scheme == "https" && host != c.tlsHost():
-		return misdirected("the Host header differs from the TLS server name")
+		return refusal.Misdirected("the Host header differs from the TLS server name")
 	}
 	for name := range r.trailer {
 		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidTrailerHeader(name) || isOverride(name) {
-			return malformed("the request announces a field that may not be a trailer")
+			return refusal.Malformed("the request announces a field that may not be a trailer")
 		}
 	}
 	for name, values := range r.header {
 		if isOverride(name) {
-			r.overrides = append(r.overrides, tokens(values)...)
+			r.overrides = append(r.overrides, http1.Tokens(values)...)
 		}
 	}
 	slices.Sort(r.overrides)
 	r.overrides = slices.Compact(r.overrides)
 	if len(r.overrides) > 3 || slices.ContainsFunc(r.overrides, func(m string) bool { return !isMethod(m) }) ||
-		slices.ContainsFunc(tokens(r.header["Connection"]), isOverride) {
-		return malformed("a method override must name a method, and be meant for the origin")
+		slices.ContainsFunc(http1.Tokens(r.header["Connection"]), isOverride) {
+		return refusal.Malformed("a method override must name a method, and be meant for the origin")
 	}
-	r.upgrade = strings.Join(tokens(r.header["Upgrade"]), ", ")
+	r.upgrade = strings.Join(http1.Tokens(r.header["Upgrade"]), ", ")
 	return nil
 }
 
-func (r *request) splitTarget(scheme string, port uint16) *refusal {
+func (r *request) splitTarget(scheme string, port uint16) *refusal.Error {
 	target := r.target
 	if strings.ContainsFunc(target, func(c rune) bool { return c <= ' ' || c == 0x7f || c == '#' }) {
-		return malformed("the target holds a blank, a control character or a fragment")
+		return refusal.Malformed("the target holds a blank, a control character or a fragment")
 	}
 	if !strings.HasPrefix(target, "/") {
 		itsScheme, rest, ok := strings.Cut(target, "://")
 		if !ok {
-			return malformed("the target is neither a path nor a URL")
+			return refusal.Malformed("the target is neither a path nor a URL")
 		}
 		end := strings.IndexAny(rest+"/", "/?")
 		host, itsPort, ok := splitAuthority(rest[:end], scheme)
 		if !ok || !strings.EqualFold(itsScheme, scheme) || host != r.host || itsPort != port {
-			return misdirected("the target names another origin than the Host header")
+			return refusal.Misdirected("the target names another origin than the Host header")
 		}
 		target = "/" + strings.TrimPrefix(rest[end:], "/")
 	}
 	r.path, r.query, r.hasQuery = strings.Cut(target, "?")
 	if r.url(scheme).RequestURI() != target {
-		return malformed("a path that begins with two slashes must be percent-encoded")
+		return refusal.Malformed("a path that begins with two slashes must be percent-encoded")
 	}
 	return nil
 }
@@ -227,7 +190,7 @@ func foldHeaderName(c rune) rune {
 
 // carriesHTTP reports whether an upgrade would be followed by requests that the gate cannot see.
 func carriesHTTP(upgrade string) bool {
-	return slices.ContainsFunc(tokens([]string{strings.ToLower(upgrade)}), func(protocol string) bool {
+	return slices.ContainsFunc(http1.Tokens([]string{strings.ToLower(upgrade)}), func(protocol string) bool {
 		name, _, _ := strings.Cut(protocol, "/")
 		return strings.HasPrefix(name, "h2") || name == "http" || name == "tls"
 	})
@@ -236,41 +199,4 @@ func carriesHTTP(upgrade string) bool {
 const longestMethod = 32
 
 // isMethod keeps out text that could pass for a URL, or push the real one out of sight, in a question to the operator.
-func isMethod(s string) bool { return isToken(s) && len(s) <= longestMethod }
-
-func isToken(s string) bool { return httpguts.ValidHeaderFieldName(s) }
-
-// tokens splits the values of a list header.
-func tokens(values []string) []string {
-	var all []string
-	for _, value := range values {
-		for token := range strings.SplitSeq(value, ",") {
-			if token = textproto.TrimString(token); token != "" {
-				all = append(all, token)
-			}
-		}
-	}
-	return all
-}
-
-// contentLength parses the values of a Content-Length header, of which there may be one at most.
-func contentLength(values []string) (int64, *refusal) {
-	if len(values) == 0 {
-		return 0, nil
-	}
-	n, err := strconv.ParseUint(values[0], 10, 63)
-	if err != nil || len(values) > 1 {
-		return 0, ambiguous("Content-Length is not one number")
-	}
-	return int64(n), nil
-}
-
-// removeHopHeaders deletes the fields that describe one connection and not the message.
-func removeHopHeaders(header http.Header) {
-	for _, name := range tokens(header["Connection"]) {
-		header.Del(name)
-	}
-	for _, name := range []string{"Connection", "Proxy-Connection", "Keep-Alive", "Te", "Trailer", "Transfer-Encoding", "Upgrade", "Http2-Settings"} {
-		delete(header, name)
-	}
-}
+func isMethod(s string) bool { return http1.IsToken(s) && len(s) <= longestMethod }

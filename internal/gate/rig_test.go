@@ -22,6 +22,7 @@ import (
 	"agentwall/events"
 	"agentwall/internal/control"
 	"agentwall/internal/gate/approval"
+	"agentwall/internal/gate/socket"
 	"agentwall/internal/gate/trust"
 	"agentwall/internal/lab/offline"
 	"agentwall/policy"
@@ -148,7 +149,7 @@ func (l countingListener) Accept() (net.Conn, error) {
 func (r *rig) startOrigin(authority *trust.Authority) {
 	listener := countingListener{must(net.Listen("tcp", "127.0.0.1:0")), &r.accepts}
 	r.t.Cleanup(func() { listener.Close() })
-	r.port = addrPort(listener.Addr()).Port()
+	r.port = socket.AddrPort(listener.Addr()).Port()
 	if r.options.raw != nil {
 		go func() {
 			for c, err := listener.Accept(); err == nil; c, err = listener.Accept() {

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
+
+	"agentwall/internal/gate/refusal"
+	"agentwall/internal/gate/socket"
 )
 
 const (
@@ -28,15 +30,11 @@ type spool struct {
 	charged int64
 }
 
-func bodyTooLarge(detail string) *refusal {
-	return &refusal{http.StatusRequestEntityTooLarge, reasonBodyTooLarge, detail}
-}
-
-// fill reads a body of the announced length, or -1, to its end. It returns a *refusal, or the reader's error.
+// fill reads a body of the announced length, or -1, to its end. It returns a *refusal.Error, or the reader's error.
 func (s *spool) fill(body io.Reader, length int64) (err error) {
 	const tooLarge = "a body that needs approval may not exceed 256 MiB"
 	if length > maxHeldBody {
-		return bodyTooLarge(tooLarge)
+		return refusal.BodyTooLarge(tooLarge)
 	}
 	if s.memory, err = io.ReadAll(io.LimitReader(body, spoolMemory)); err != nil {
 		return err
@@ -44,15 +42,15 @@ func (s *spool) fill(body io.Reader, length int64) (err error) {
 	if s.size = int64(len(s.memory)); s.size < spoolMemory {
 		return nil
 	}
-	buffer := getBuffer()
-	defer buffers.Put(buffer)
+	buffer := socket.GetBuffer()
+	defer socket.PutBuffer(buffer)
 	for {
 		n, err := body.Read(buffer[:])
 		if s.size += int64(n); s.size > maxHeldBody {
-			return bodyTooLarge(tooLarge)
+			return refusal.BodyTooLarge(tooLarge)
 		}
 		if err := s.store(buffer[:n]); err != nil {
-			return bodyTooLarge(fmt.Sprintf("there is no room to keep the body while it waits for approval: %v", err))
+			return refusal.BodyTooLarge(fmt.Sprintf("there is no room to keep the body while it waits for approval: %v", err))
 		}
 		if errors.Is(err, io.EOF) {
 			return nil

@@ -20,6 +20,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"agentwall/internal/gate/upstream"
 )
 
 const anything = "allow ORIGIN max=1000000"
@@ -53,10 +55,12 @@ func TestEventsArriveAtOnceAndLeavingCancels(t *testing.T) {
 }
 
 func TestSilenceOutlastsTheTimeLimits(t *testing.T) {
-	const limit = 3 * time.Second
+	const limit = halfCloseGrace + time.Second
+	silent, limitPassed := make(chan struct{}, 10), make(chan struct{})
 	handler := func(w http.ResponseWriter, _ *http.Request) {
 		w.(http.Flusher).Flush()
-		time.Sleep(limit + halfCloseGrace)
+		silent <- struct{}{}
+		<-limitPassed
 		fmt.Fprint(w, "data: late\n")
 	}
 	r := newRig(t, options{tls: true, rules: "ask https://app.test:PORT", handler: handler, headTimeout: limit})
@@ -71,19 +75,24 @@ func TestSilenceOutlastsTheTimeLimits(t *testing.T) {
 			replies <- readReply(response, err)
 		}()
 	}
+	next(t, silent)
+	next(t, silent)
+
+	// These come after the streams fell silent, so when the gate has given up on them, the streams are past the limit too.
 	var slow []net.Conn
 	for _, start := range []string{"", "GET / HTTP/1.1\r\nHost:", "\x16\x03\x01", "PRI * HTTP/2.0\r\n"} {
 		slow = append(slow, r.dial())
 		fmt.Fprint(slow[len(slow)-1], start)
 	}
-	for _, got := range []reply{next(t, replies), next(t, replies)} {
-		if got.body != "data: late\n" || got.err != nil {
-			t.Errorf("%s: %q (%v)", got.Proto, got.body, got.err)
-		}
-	}
 	for i, c := range slow {
 		if _, err := io.ReadAll(c); errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("slow client %d was not closed", i)
+		}
+	}
+	close(limitPassed)
+	for _, got := range []reply{next(t, replies), next(t, replies)} {
+		if got.body != "data: late\n" || got.err != nil {
+			t.Errorf("%s: %q (%v)", got.Proto, got.body, got.err)
 		}
 	}
 }
@@ -349,7 +358,7 @@ func TestOriginFailures(t *testing.T) {
 	dead := []netip.Addr{netip.MustParseAddr("127.0.0.2"), netip.IPv6Loopback()}
 	r = newRig(t, options{rules: "allow http://app.test:PORT", route: dead})
 	r.want(r.do(r.client(false), "GET", "/", ""), 200, "")
-	if _, err := dialTCP(context.Background(), dead, r.port); err == nil {
+	if _, _, err := upstream.Direct(context.Background(), upstream.Destination{Port: r.port, Addrs: dead}); err == nil {
 		t.Error("the control reached a dead address")
 	}
 }

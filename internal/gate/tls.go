@@ -16,11 +16,13 @@ import (
 	"time"
 
 	"agentwall/events"
+	"agentwall/internal/gate/refusal"
+	"agentwall/internal/gate/socket"
 	"agentwall/policy"
 )
 
-// errNotEnded stops the handshake of a connection that is to be relayed or denied.
-var errNotEnded = errors.New("the gate does not end this connection")
+// errNotTerminated stops the handshake of a connection that is to be relayed or denied.
+var errNotTerminated = errors.New("the gate does not terminate this connection")
 
 // newServerTLS returns the one configuration of all connections, which thus share their session ticket keys.
 func newServerTLS() *tls.Config {
@@ -28,7 +30,7 @@ func newServerTLS() *tls.Config {
 		NextProtos:                  []string{"h2", "http/1.1", "http/1.0"},
 		DynamicRecordSizingDisabled: true, // small records help only where packets are lost
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-			return nil, hello.Conn.(*helloConn).judge(hello.ServerName)
+			return nil, hello.Conn.(*helloConn).onHello(hello.ServerName)
 		},
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			c := hello.Conn.(*helloConn).conn
@@ -41,10 +43,10 @@ func newServerTLS() *tls.Config {
 // written, so that the connection can still be relayed as it came.
 type helloConn struct {
 	net.Conn
-	conn   *conn
-	hello  bytes.Buffer
-	judged bool
-	ending bool
+	conn        *conn
+	hello       bytes.Buffer
+	judged      bool
+	terminating bool
 }
 
 func (h *helloConn) Read(p []byte) (int, error) {
@@ -56,13 +58,13 @@ func (h *helloConn) Read(p []byte) (int, error) {
 }
 
 func (h *helloConn) Write(p []byte) (int, error) {
-	if !h.ending {
+	if !h.terminating {
 		return len(p), nil
 	}
 	return h.Conn.Write(p)
 }
 
-func (h *helloConn) judge(serverName string) error {
+func (h *helloConn) onHello(serverName string) error {
 	c := h.conn
 	name, ok := hostName(serverName)
 	if !ok && serverName != "" {
@@ -73,11 +75,11 @@ func (h *helloConn) judge(serverName string) error {
 		c.askAboutDial(true)
 		c.readWithin(c.gate.headTimeout)
 	}
-	if h.ending = c.endsTLS(); !h.ending {
-		return errNotEnded
+	if h.terminating = c.terminatesTLS(); !h.terminating {
+		return errNotTerminated
 	}
 	h.hello = bytes.Buffer{}
-	c.gate.origins.warm()
+	c.gate.origins.Warm()
 	return nil
 }
 
@@ -89,12 +91,12 @@ func (c *conn) tlsHost() string {
 	return c.serverName
 }
 
-// endsTLS reports whether the gate opens this connection. The kernel redirects by address, so a name that needs no
+// terminatesTLS reports whether the gate opens this connection. The kernel redirects by address, so a name that needs no
 // gate comes here only because it shares its address with one that does, and a browser would send the neighbour's
-// requests down the same connection. A stand-in for an unlisted name has no neighbour.
-func (c *conn) endsTLS() bool {
+// requests down the same connection. A synthetic address for an unlisted name has no neighbour.
+func (c *conn) terminatesTLS() bool {
 	route, p := c.caller.Routes.To(c.tlsHost()), c.gate.wall.Policy()
-	if len(route) == 0 || !c.gate.mayEndTLS(p) {
+	if len(route) == 0 || !c.gate.mayTerminateTLS(p) {
 		return false
 	}
 	return c.unlisted == "" || slices.ContainsFunc(route, func(addr netip.Addr) bool { return c.needsGate(p, addr) })
@@ -102,17 +104,17 @@ func (c *conn) endsTLS() bool {
 
 func (c *conn) serveTLS() {
 	c.scheme = "https"
-	c.batch = &batchConn{Conn: c.tcp}
+	c.batch = &socket.BatchConn{Conn: c.tcp}
 	under := &helloConn{Conn: c.batch, conn: c}
 	stream := tls.Server(under, c.gate.serverTLS)
 	c.readWithin(c.gate.headTimeout)
 	err := stream.Handshake()
 	c.readWithin(0)
 	switch {
-	case errors.Is(err, errNotEnded):
+	case errors.Is(err, errNotTerminated):
 		c.relayTLS(io.MultiReader(&under.hello, c.in))
 	case err != nil:
-		c.handshakeFailed(err, under.ending)
+		c.handshakeFailed(err, under.terminating)
 	case stream.ConnectionState().NegotiatedProtocol == "h2":
 		c.serveHTTP2(stream)
 	default:
@@ -121,7 +123,7 @@ func (c *conn) serveTLS() {
 	}
 }
 
-func (c *conn) handshakeFailed(err error, ending bool) {
+func (c *conn) handshakeFailed(err error, terminating bool) {
 	for _, departure := range []error{io.EOF, io.ErrUnexpectedEOF, net.ErrClosed, syscall.ECONNRESET, syscall.EPIPE, os.ErrDeadlineExceeded} {
 		if errors.Is(err, departure) {
 			return
@@ -129,17 +131,17 @@ func (c *conn) handshakeFailed(err error, ending bool) {
 	}
 	e := c.event(events.Deny, "tls", c.serverName)
 	e.Detail = shorten(err.Error(), maxEventURL)
-	if ending {
+	if terminating {
 		e.Detail += "; the client may not trust the gate's root"
 	}
-	c.gate.reportDecision(e, policy.Decision{Reason: reasonHandshake})
+	c.gate.reportDecision(e, policy.Decision{Reason: refusal.ReasonHandshake})
 }
 
 // relayTLS passes a connection on unopened if its server name is allowed and needs no gate, and otherwise denies it.
 func (c *conn) relayTLS(from io.Reader) {
 	p := c.gate.wall.Policy()
 	route := c.caller.Routes.To(c.tlsHost())
-	if len(route) == 0 && !c.gate.mayEndTLS(p) {
+	if len(route) == 0 && !c.gate.mayTerminateTLS(p) {
 		route = c.caller.Routes.Raw(p) // no gated name is at this address, for another name to be a way round
 	}
 	var decision policy.Decision
@@ -168,8 +170,8 @@ func (c *conn) relayTLS(from io.Reader) {
 		return
 	}
 	c.reportRelay("tls", c.serverName, decision)
-	c.relay(p, c.dialRelay(addrs), from, func(p *policy.Policy, addr netip.Addr) bool {
-		newNeighbour := c.unlisted == "" && c.gate.mayEndTLS(p)
+	c.relay(p, c.dialRelay(c.serverName, addrs), from, func(p *policy.Policy, addr netip.Addr) bool {
+		newNeighbour := c.unlisted == "" && c.gate.mayTerminateTLS(p)
 		return !newNeighbour && c.judgeTLS(p, addr).Action == policy.Allow
 	})
 }
@@ -178,7 +180,7 @@ func (c *conn) relayTLS(from io.Reader) {
 func (c *conn) judgeTLS(p *policy.Policy, addr netip.Addr) policy.Decision {
 	d := p.Connect(policy.Dial{Proto: policy.TCP, Host: c.serverName, Addr: addr, Port: c.caller.Asked.Port(), TLS: true})
 	if d.Action != policy.Deny && c.needsGate(p, addr) {
-		return policy.Decision{Reason: reasonNoAuthority, Rule: d.Rule}
+		return policy.Decision{Reason: refusal.ReasonNoAuthority, Rule: d.Rule}
 	}
 	return d
 }
@@ -198,7 +200,9 @@ func (c *conn) needsGate(p *policy.Policy, addr netip.Addr) bool {
 	})
 }
 
-func (g *Gate) mayEndTLS(p *policy.Policy) bool { return g.authority != nil && g.factsOf(p).gatesTLS() }
+func (g *Gate) mayTerminateTLS(p *policy.Policy) bool {
+	return g.authority != nil && g.factsOf(p).gatesTLS()
+}
 
 // facts holds what takes a pass over all of a policy's rules to learn.
 type facts struct {

@@ -125,7 +125,7 @@ func TestNoLeavingTheCgroup(t *testing.T) {
 		for _, top := range []string{mount, "/tmp/second"} {
 			guard("echo 0 >" + top + inner + "/cgroup.procs")
 			guard(probePath + " clone-into " + top + inner)
-			b.want("("+probePath+" clone-into "+top+" || cat /proc/self/group) | grep ^0::", "0::/")
+			b.want("("+probePath+" clone-into "+top+" || cat /proc/self/cgroup) | grep ^0::", "0::/")
 		}
 		// Mounted afresh, the hierarchy starts at the wall's cgroup.
 		b.want(fmt.Sprint(probePath, " nested ", unix.CLONE_NEWCGROUP, " mount-and-open cgroup2 /tmp ", inner, "/cgroup.procs"), unix.ENOENT.Error()+"\nexit status 1")

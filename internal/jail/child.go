@@ -225,7 +225,7 @@ func candidates(name string, env []string) []string {
 func (c *child) release() error {
 	defer c.channel.Close()
 	_, _ = c.channel.Write([]byte{1}) // a child that has failed has left its answer
-	var m mishap
+	var m childError
 	if binary.Read(c.channel, binary.NativeEndian, &m) != nil {
 		return nil // exec closed the channel, or the child was killed, which reap reports
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -224,16 +225,23 @@ func BenchmarkRun(t *testing.B) {
 	}
 }
 
+// FuzzParseLimits writes limits as the kernel does, and wants them back. Text after them must not change them.
 func FuzzParseLimits(f *testing.F) {
-	text, err := os.ReadFile("/proc/self/limits")
-	must(f, err)
-	f.Add(string(text))
-	f.Fuzz(func(t *testing.T, text string) {
-		limits, _ := parseLimits(text)
-		for i, l := range limits {
-			if l.Resource != i {
-				t.Errorf("limit %d is for resource %d", i, l.Resource)
-			}
+	f.Add(uint64(1024), uint64(unix.RLIM_INFINITY), "")
+	f.Add(uint64(0), uint64(unix.RLIM_INFINITY-1), "Max nonsense")
+	f.Fuzz(func(t *testing.T, soft, hard uint64, more string) {
+		want := []control.Limit{{Resource: 0, Soft: soft, Hard: hard}, {Resource: 1, Soft: hard, Hard: soft}}
+		text := "Limit                     Soft Limit           Hard Limit           Units     \n"
+		for i, name := range []string{"Max cpu time", "Max realtime priority"} {
+			text += fmt.Sprintf("%-25s %-20d %-20d %-10s\n", name, want[i].Soft, want[i].Hard, []string{"seconds", ""}[i])
+		}
+		text = strings.ReplaceAll(text, fmt.Sprint(uint64(unix.RLIM_INFINITY)), "unlimited")
+
+		if got, err := parseLimits(text); err != nil || !slices.Equal(got, want) {
+			t.Fatalf("%q: %v, %v; want %v", text, got, err, want)
+		}
+		if got, err := parseLimits(text + more); err == nil && !slices.Equal(got[:2], want) {
+			t.Fatalf("%q changes the limits before it to %v", more, got)
 		}
 	})
 }

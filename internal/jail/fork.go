@@ -25,15 +25,15 @@ type script struct {
 	shellArgv  []uintptr
 	argv, env  uintptr
 	shell      uintptr
-	// channel is the child's end of a socket to init. A byte on it lets the child exec, and a mishap is the answer if
+	// channel is the child's end of a socket to init. A byte on it lets the child exec, and a childError is the answer if
 	// it could not.
-	channel uintptr
-	mishap  mishap
-	pins    runtime.Pinner
+	channel    uintptr
+	childError childError
+	pins       runtime.Pinner
 }
 
-// A mishap says which step failed; one past the last is exec.
-type mishap struct {
+// A childError says which step failed; one past the last is exec.
+type childError struct {
 	Step, Errno uint32
 }
 
@@ -111,8 +111,8 @@ func (s *script) clone(args uintptr) syscall.Errno {
 	if errno != 0 || pid != 0 {
 		return errno
 	}
-	s.mishap.Errno = uint32(s.run())
-	_, _, _ = syscall.RawSyscall6(unix.SYS_WRITE, s.channel, uintptr(unsafe.Pointer(&s.mishap)), unsafe.Sizeof(s.mishap), 0, 0, 0)
+	s.childError.Errno = uint32(s.run())
+	_, _, _ = syscall.RawSyscall6(unix.SYS_WRITE, s.channel, uintptr(unsafe.Pointer(&s.childError)), unsafe.Sizeof(s.childError), 0, 0, 0)
 	for {
 		_, _, _ = syscall.RawSyscall6(unix.SYS_EXIT_GROUP, 127, 0, 0, 0, 0, 0)
 	}
@@ -130,9 +130,9 @@ func (s *script) run() syscall.Errno {
 		if errno != 0 && st.what != "" {
 			return errno
 		}
-		s.mishap.Step++
+		s.childError.Step++
 	}
-	if n, _, _ := syscall.RawSyscall6(unix.SYS_READ, s.channel, uintptr(unsafe.Pointer(&s.mishap.Errno)), 1, 0, 0, 0); n != 1 {
+	if n, _, _ := syscall.RawSyscall6(unix.SYS_READ, s.channel, uintptr(unsafe.Pointer(&s.childError.Errno)), 1, 0, 0, 0); n != 1 {
 		return unix.ECANCELED
 	}
 	result := unix.ENOENT

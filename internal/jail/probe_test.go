@@ -9,10 +9,10 @@ import (
 	"syscall"
 	"unsafe"
 
+	"golang.org/x/sys/unix"
+
 	"agentwall/internal/linux/cgroup"
 	"agentwall/internal/linux/creds"
-
-	"golang.org/x/sys/unix"
 )
 
 // probe makes one attempt that a shell cannot, and returns 0 if it succeeds.

@@ -8,10 +8,9 @@ import (
 	"strconv"
 	"strings"
 
+	"agentwall/internal/control"
 	"agentwall/internal/control/spawn"
 	"agentwall/internal/supervisor/link"
-
-	"agentwall/internal/control"
 )
 
 // sudoUser is how sudo names the user who called it.

@@ -62,6 +62,9 @@ func Import(name string, data []byte) (Result, error) {
 	if strings.TrimSpace(text) == "" {
 		return Result{}, &policy.Error{File: name, Message: "the file is empty"}
 	}
+	if strings.ContainsRune(text, 0) {
+		return Result{}, &policy.Error{File: name, Message: "the file is not UTF-8 text", Hint: "save the file as UTF-8"}
+	}
 	var s settings
 	var top object
 	if err := errors.Join(json.Unmarshal([]byte(text), &s), json.Unmarshal([]byte(text), &top)); err != nil {

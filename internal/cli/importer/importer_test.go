@@ -30,6 +30,7 @@ func TestErrors(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                              "s: the file is empty",
 		"{\r\n \"é\": 1,}":              "s:2:9: not valid JSON",
+		"{\x00}\x00":                    "s: the file is not UTF-8 text",
 		"{":                             "s:1:1: not valid JSON",
 		"[]":                            "s:1:1: the setting must be an object",
 		`{"permissions":{"deny":"a"}}`:  "s:1:26: the setting permissions.deny must be a list",

@@ -13,10 +13,10 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"agentwall/internal/control"
 	"agentwall/internal/failure"
-
-	"golang.org/x/sys/unix"
 )
 
 var errEnded = errors.New("the wall has ended")

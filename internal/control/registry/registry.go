@@ -13,10 +13,10 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"agentwall/internal/failure"
 	"agentwall/internal/linux/rundir"
-
-	"golang.org/x/sys/unix"
 )
 
 const (

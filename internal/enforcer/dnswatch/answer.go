@@ -4,11 +4,10 @@ import (
 	"context"
 	"net/netip"
 
-	"agentwall/internal/pace"
-
 	"github.com/miekg/dns"
 
 	"agentwall/events"
+	"agentwall/internal/pace"
 )
 
 // A lookup is one message from a client, on its way to a reply.
@@ -107,7 +106,7 @@ func (w *Watcher) judgeLookup(l *lookup) string {
 	if host, ok := serviceHost(q.Name, q.Type); ok && (w.allowed(host) || !w.allowed(q.Name)) {
 		q.Name = host
 	}
-	l.verdict = w.searches.judge(q, w.conf.fresh())
+	l.verdict = w.searches.decide(q, w.conf.fresh())
 	return q.Name
 }
 

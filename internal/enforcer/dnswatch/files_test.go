@@ -28,7 +28,7 @@ func TestHostsFileIsFollowedWithNoQuestionAsked(t *testing.T) {
 		j := new(fakePolicy)
 		r := newRig(t, j, "")
 		if j.hosts == nil {
-			t.Fatal("the judge was not told of a missing file")
+			t.Fatal("the policy was not told of a missing file")
 		}
 		aside := r.hosts + ".new"
 		for i, change := range []func(text string){

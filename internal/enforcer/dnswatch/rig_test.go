@@ -23,11 +23,11 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// judge allows its rules, which are names or "*.domain", and records the rest.
+// fakePolicy allows its rules, which are names or "*.domain", and records the rest.
 type fakePolicy struct {
-	rules   []string
-	audit   bool
-	standIn []netip.Addr
+	rules     []string
+	audit     bool
+	synthetic []netip.Addr
 
 	mu     sync.Mutex
 	events []string // the names that raised one
@@ -64,8 +64,8 @@ func (j *fakePolicy) Pin(name string, addrs []netip.Addr, ttl time.Duration, _ e
 		j.pins = make(map[string][]netip.Addr)
 	}
 	j.pins[name], j.ttl = append(j.pins[name], addrs...), ttl
-	if j.standIn != nil {
-		return j.standIn, nil
+	if j.synthetic != nil {
+		return j.synthetic, nil
 	}
 	return addrs, nil
 }
@@ -76,7 +76,7 @@ func (j *fakePolicy) Hosts(hosts map[string][]netip.Addr) {
 	j.hosts = hosts
 }
 
-// seen returns a copy of what the judge has recorded.
+// seen returns a copy of what the policy has recorded.
 func (j *fakePolicy) seen(name string) (raised []string, pinned, listed []netip.Addr) {
 	j.mu.Lock()
 	defer j.mu.Unlock()

@@ -77,8 +77,8 @@ func newSearches(admit func(Query) (Admission, string), allowed func(string) boo
 	return &searches{admit: admit, allowed: allowed, held: make(map[*search]struct{})}
 }
 
-// judge sets q's Quiet and Again, and has it admitted or denied.
-func (ss *searches) judge(q Query, conf resolvConf) verdict {
+// decide sets q's Quiet and Again, and has it admitted or denied.
+func (ss *searches) decide(q Query, conf resolvConf) verdict {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	key := searchKey{pid: q.From.PID, name: q.Name}

@@ -10,8 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"agentwall/events"
 	"golang.org/x/sys/unix"
+
+	"agentwall/events"
 )
 
 const (

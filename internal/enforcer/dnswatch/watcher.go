@@ -12,9 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/miekg/dns"
+	"golang.org/x/time/rate"
 
 	"agentwall/events"
 )
@@ -53,7 +52,7 @@ type Policy interface {
 	// Allowed reports whether a rule covers name, leaving aside auditing and asking. It has no side effects.
 	Allowed(name string) bool
 	// Pin is called before the reply, with the addresses of one family, and returns those to hand out: maybe
-	// stand-ins, maybe none. name is the Query's. An error gives SERVFAIL.
+	// synthetic ones, maybe none. name is the Query's. An error gives SERVFAIL.
 	Pin(name string, addrs []netip.Addr, ttl time.Duration, from events.Process) ([]netip.Addr, error)
 	// Hosts is given the whole hosts file, before New returns and on each change. Nobody may modify the map.
 	Hosts(map[string][]netip.Addr)

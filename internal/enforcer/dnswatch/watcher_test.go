@@ -10,9 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/miekg/dns"
+	"golang.org/x/time/rate"
 
 	"agentwall/events"
 )
@@ -36,7 +35,7 @@ func TestOnlyAllowedNamesGoUpstream(t *testing.T) {
 	r.want("site.test", dns.TypeANY, "NOERROR")
 	r.want("site.test", 0x4242, "NOERROR")
 	r.want(".", dns.TypeNS, "REFUSED")
-	// This judge takes the odd names under its wildcard for allowed. They stay at home all the same.
+	// This policy takes the odd names under its wildcard for allowed. They stay at home all the same.
 	want := slices.DeleteFunc(loud, j.Allowed)
 	if raised, _, _ := j.seen(""); !slices.Equal(raised, want) || len(up.asked()) > 0 {
 		t.Errorf("events %q, upstream %v", raised, up.asked())
@@ -107,7 +106,7 @@ func TestOtherAnswers(t *testing.T) {
 		reply.Answer, reply.Extra = append(reply.Answer, glue...), glue
 		return reply
 	})
-	j := &fakePolicy{rules: []string{"site.test", "loop.test", "full.test", "dead.test"}, standIn: addrs("198.18.0.1", "2001:db8::1")}
+	j := &fakePolicy{rules: []string{"site.test", "loop.test", "full.test", "dead.test"}, synthetic: addrs("198.18.0.1", "2001:db8::1")}
 	r := listen(t, j, "")
 	r.want("_http._tcp.site.test", dns.TypeSRV, "NOERROR 0 0 80 mirror.test.")
 	r.want("_https._tcp.site.test", dns.TypeSRV, "NXDOMAIN")

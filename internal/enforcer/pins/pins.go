@@ -42,14 +42,14 @@ var ErrFull = errors.New("too many addresses are pinned")
 type Table struct {
 	config Config
 
-	mu      sync.Mutex
-	policy  *policy.Policy // nil until Apply
-	sites   map[netip.Addr]*site
-	byName  map[string][]*pin
-	hosts   map[netip.Addr]string // a name for each address in /etc/hosts, allowed or not
-	listed  map[string][]netip.Addr
-	standIn standIns
-	clock   uint64 // orders look-ups
+	mu         sync.Mutex
+	policy     *policy.Policy // nil until Apply
+	sites      map[netip.Addr]*site
+	byName     map[string][]*pin
+	hosts      map[netip.Addr]string // a name for each address in /etc/hosts, allowed or not
+	listed     map[string][]netip.Addr
+	synthetics synthetics
+	clock      uint64 // orders look-ups
 
 	size      int // in kernel entries, roughly
 	sweepAt   int
@@ -59,7 +59,7 @@ type Table struct {
 // A site is an address as clients see it.
 type site struct {
 	addr netip.Addr
-	real netip.Addr // differs from addr for a stand-in, and is zero for that of an unlisted name
+	real netip.Addr // differs from addr for a synthetic address, and is zero for that of an unlisted name
 	pins map[string]*pin
 	// How many of its pins need the TLS gate, and how many do not.
 	gated, ungated int
@@ -87,7 +87,7 @@ type Refusal struct {
 	Decision policy.Decision
 }
 
-// Add pins the addresses that name resolved to, and returns those to hand to the client, which may be stand-ins.
+// Add pins the addresses that name resolved to, and returns those to hand to the client, which may be synthetic ones.
 // When it returns, connections to them pass.
 func (t *Table) Add(name string, addrs []netip.Addr, ttl time.Duration, pid int) (shown []netip.Addr, refused []Refusal, err error) {
 	t.mu.Lock()
@@ -117,7 +117,7 @@ func (t *Table) Add(name string, addrs []netip.Addr, ttl time.Duration, pid int)
 	return shown, refused, nil
 }
 
-// AddUnlisted returns a stand-in for a name that no rule covers. Every TCP connection to it goes to the gate.
+// AddUnlisted returns a synthetic address for a name that no rule covers. Every TCP connection to it goes to the gate.
 func (t *Table) AddUnlisted(name string, pid int) (netip.Addr, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -129,7 +129,7 @@ func (t *Table) AddUnlisted(name string, pid int) (netip.Addr, error) {
 	if i := slices.IndexFunc(t.byName[name], (*pin).unlisted); i >= 0 {
 		p.site = t.byName[name][i].site
 	} else {
-		addr, err := t.standIn.allocate(true, t.sites)
+		addr, err := t.synthetics.allocate(true, t.sites)
 		if err != nil {
 			return netip.Addr{}, err
 		}

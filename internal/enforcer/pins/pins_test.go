@@ -97,7 +97,7 @@ func TestGatedAndUngatedNamesNeverShareAnAddress(t *testing.T) {
 				t.Errorf("%v were shown %v, %v and %v", names, first, second, third)
 			}
 			if route := r.Route(second, names[1]); !slices.Equal(route, []netip.Addr{real}) || r.Route(second, names[0]) != nil {
-				t.Errorf("the stand-in leads to %v", route)
+				t.Errorf("the synthetic address leads to %v", route)
 			}
 			// An upstream that answers with an address that we have handed out must not be taken for its owner.
 			if shown := r.add(names[2], second, 1); shown == second || r.Origin(shown, 1).Real != second {

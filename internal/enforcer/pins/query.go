@@ -8,7 +8,7 @@ import (
 type Origin struct {
 	// Name is empty for an address that no look-up gave and /etc/hosts does not list.
 	Name string
-	// Real is the address behind a stand-in, and otherwise the address itself.
+	// Real is the address behind a synthetic address, and otherwise the address itself.
 	Real netip.Addr
 	// Expired says that the name's pin has run out.
 	Expired bool

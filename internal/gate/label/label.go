@@ -30,7 +30,7 @@ func Alert(text []byte) string {
 type grammar struct {
 	ids     map[string]id // of every word in some phrase
 	byFirst [][]*phrase   // indexed by id
-	negator []bool        // likewise
+	negator []bool        // indexed by id
 }
 
 type phrase struct {

@@ -1,4 +1,4 @@
-// Package trust makes the certificates that the gate ends TLS with, and the files and variables through which the
+// Package trust makes the certificates that the gate terminates TLS with, and the files and variables through which the
 // programs in one wall trust them. The host's trust store is never changed.
 package trust
 

@@ -69,20 +69,20 @@ func (b *builder) runtimeDir() string {
 	return "/run/user/" + strconv.FormatUint(uint64(b.User.UID), 10)
 }
 
-// A keepsake is a file of the host's, held open to be shown again under its names once its directory is hidden.
-type keepsake struct {
+// A preservedFile is a file of the host's, held open to be shown again under its names once its directory is hidden.
+type preservedFile struct {
 	*node
 	names []string
 }
 
 // keep opens name, if it exists and is wanted.
-func keep(list []keepsake, name string, wanted func(*node) bool) []keepsake {
+func keep(list []preservedFile, name string, wanted func(*node) bool) []preservedFile {
 	n, err := open(name)
 	if err != nil {
 		return list
 	}
 	if actual, err := n.path(); err == nil && wanted(n) && !isOurs(actual) {
-		return append(list, keepsake{n, []string{actual, name}})
+		return append(list, preservedFile{n, []string{actual, name}})
 	}
 	n.close()
 	return list
@@ -93,9 +93,9 @@ func isOurs(name string) bool {
 	return ok
 }
 
-// keepsakes opens what stays in view apart from the allowed sockets.
-func (b *builder) keepsakes() []keepsake {
-	var list []keepsake
+// preservedFiles opens what stays in view apart from the allowed sockets.
+func (b *builder) preservedFiles() []preservedFile {
+	var list []preservedFile
 	// The working directory is first, so that nothing is created in its place.
 	list = keep(list, b.Dir, func(n *node) bool { return n.st.Uid == b.User.UID })
 	for _, name := range b.needed() {
@@ -118,7 +118,7 @@ func (b *builder) keepsakes() []keepsake {
 }
 
 // restore shows k again under each of its names that has gone.
-func (b *builder) restore(k keepsake) error {
+func (b *builder) restore(k preservedFile) error {
 	for _, name := range slices.Compact(k.names) {
 		spot, created, err := b.place(name, k.is(unix.S_IFDIR))
 		if unreachable(err) || errors.Is(err, errForeign) {
@@ -149,10 +149,10 @@ func (b *builder) hideDirectories() error {
 	if err != nil && !unreachable(err) {
 		return err
 	}
-	var all []keepsake // by name and identity alone
+	var all []preservedFile // by name and identity alone
 	note := func(n *node) error {
 		names, err := b.aliases(n)
-		all = append(all, keepsake{n, names})
+		all = append(all, preservedFile{n, names})
 		return err
 	}
 	if err := note(run); err != nil {

@@ -16,7 +16,7 @@ import (
 // An Overlay is shown at Path in one wall only. The host is never changed, and neither Path nor its parents need exist
 // there. A directory must come before the overlays inside it.
 //
-// To add an entry to a directory of the host's, the wall gets a stand-in for that directory: the same entries, but no
+// To add an entry to a directory of the host's, the wall gets a replica of that directory: the same entries, but no
 // others can be made or removed. That is not done to a directory that the command is likely to write, such as its home,
 // and the overlay is then left out.
 type Overlay struct {
@@ -31,7 +31,7 @@ var errInUse = errors.New("it does not exist, and agentwall creates nothing on t
 
 func (b *builder) layOverlays() error {
 	defer func() {
-		for _, n := range b.standIns {
+		for _, n := range b.replicas {
 			n.close()
 		}
 	}()
@@ -42,8 +42,8 @@ func (b *builder) layOverlays() error {
 		err := b.lay(o)
 		if errors.Is(err, errForeign) {
 			var top *node
-			if top, err = b.standIn(o.Path); err == nil {
-				b.standIns[top.dev()] = top
+			if top, err = b.replicate(o.Path); err == nil {
+				b.replicas[top.dev()] = top
 				err = b.lay(o)
 			}
 		}
@@ -56,8 +56,8 @@ func (b *builder) layOverlays() error {
 			return fmt.Errorf("%s: %w", o.Path, err)
 		}
 	}
-	// A file created in a stand-in would be lost without a word.
-	for _, top := range b.standIns {
+	// A file created in a replica would be lost without a word.
+	for _, top := range b.replicas {
 		if err := restrict(top, 0, unix.MOUNT_ATTR_RDONLY); err != nil {
 			return err
 		}
@@ -78,7 +78,7 @@ func (b *builder) lay(o Overlay) error {
 		return unix.ENOTDIR
 	case !o.Dir && spot.is(unix.S_IFDIR):
 		return unix.EISDIR
-	case created && !o.Dir && (!o.Writable || b.standIns[spot.dev()] == nil):
+	case created && !o.Dir && (!o.Writable || b.replicas[spot.dev()] == nil):
 		return b.fill(spot, o)
 	}
 	b.staged++
@@ -114,8 +114,8 @@ func (b *builder) fill(n *node, o Overlay) error {
 	return nil
 }
 
-// standIn replaces the last directory that exists on the way to name by one of ours that holds the same entries.
-func (b *builder) standIn(name string) (*node, error) {
+// replicate replaces the last directory that exists on the way to name by one of ours that holds the same entries.
+func (b *builder) replicate(name string) (*node, error) {
 	dir, rest, err := walk(name, nil)
 	if dir == nil {
 		return nil, err

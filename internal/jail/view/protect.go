@@ -9,8 +9,8 @@ import (
 )
 
 // protectedPaths checks the protected places against their descriptors, and returns each with all its names.
-func (b *builder) protectedPaths() ([]keepsake, error) {
-	var list []keepsake
+func (b *builder) protectedPaths() ([]preservedFile, error) {
+	var list []preservedFile
 	for _, p := range b.Protected {
 		sent, err := examine(p.FD)
 		if err != nil {
@@ -37,7 +37,7 @@ func (b *builder) protectedPaths() ([]keepsake, error) {
 		if p.Path != names[0] {
 			names = append(names, p.Path)
 		}
-		list = append(list, keepsake{n, names})
+		list = append(list, preservedFile{n, names})
 	}
 	return list, nil
 }
@@ -54,7 +54,7 @@ func namesDescriptor(name string) bool {
 // mount it is reached. So each directory is pinned out of sight: it is bound onto a pile in stageDir, where the next
 // layer makes it a mount point. Binding it over itself would do too, but rename and link fail between two mounts, which
 // would cut the home directory into pieces.
-func (b *builder) protect(list []keepsake) error {
+func (b *builder) protect(list []preservedFile) error {
 	top, err := open(stageDir)
 	if err != nil {
 		return err

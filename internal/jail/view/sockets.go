@@ -13,7 +13,7 @@ import (
 )
 
 func (b *builder) hideSockets() error {
-	kept := b.keepsakes()
+	kept := b.preservedFiles()
 	defer func() {
 		for _, k := range kept {
 			k.close()
@@ -49,15 +49,15 @@ func (b *builder) hideSockets() error {
 }
 
 // allow opens a socket that stays within reach. One that is not what the client opened stays hidden, with a warning.
-func (b *builder) allow(p Place) (keepsake, error) {
+func (b *builder) allow(p Place) (preservedFile, error) {
 	sent, err := examine(p.FD)
 	if err != nil {
-		return keepsake{}, err
+		return preservedFile{}, err
 	}
 	n, err := open(p.Path)
 	if err != nil {
 		b.warn("the socket %s stays out of reach: %v", p.Path, errors.Unwrap(err))
-		return keepsake{}, nil
+		return preservedFile{}, nil
 	}
 	names, err := b.aliases(n)
 	switch {
@@ -70,10 +70,10 @@ func (b *builder) allow(p Place) (keepsake, error) {
 		b.warn("%s is not a socket, so allowing it does nothing", p.Path)
 	default:
 		b.allowed[n.id()] = true
-		return keepsake{n, []string{names[0], p.Path}}, nil
+		return preservedFile{n, []string{names[0], p.Path}}, nil
 	}
 	n.close()
-	return keepsake{}, err
+	return preservedFile{}, err
 }
 
 // findSockets returns every path that may lead to one of the host's sockets.

@@ -52,7 +52,7 @@ type builder struct {
 	table    mountinfo.Table // the host's mounts
 	ours     map[uint64]bool // the devices of our own tmpfs mounts
 	allowed  map[identity]bool
-	standIns map[uint64]*node // by device
+	replicas map[uint64]*node // by device
 	staged   int
 }
 
@@ -66,7 +66,7 @@ func Build(c Config) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	b := &builder{Config: c, table: table, ours: make(map[uint64]bool), allowed: make(map[identity]bool), standIns: make(map[uint64]*node)}
+	b := &builder{Config: c, table: table, ours: make(map[uint64]bool), allowed: make(map[identity]bool), replicas: make(map[uint64]*node)}
 	// Checked while the host's files are still in view.
 	protected, err := b.protectedPaths()
 	if err != nil {

@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
-	"agentwall/internal/linux/creds"
-
 	"golang.org/x/sys/unix"
+
+	"agentwall/internal/linux/creds"
 )
 
 const (

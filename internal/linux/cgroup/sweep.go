@@ -9,10 +9,10 @@ import (
 	"path/filepath"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"agentwall/internal/linux/creds"
 	"agentwall/internal/linux/rundir"
-
-	"golang.org/x/sys/unix"
 )
 
 const (

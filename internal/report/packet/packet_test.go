@@ -8,11 +8,12 @@ import (
 	"testing"
 	"time"
 
-	"agentwall/internal/control"
-	"agentwall/internal/lab/labtest"
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
 	"github.com/google/gopacket/pcapgo"
+
+	"agentwall/internal/control"
+	"agentwall/internal/lab/labtest"
 )
 
 func v4(protocol layers.IPProtocol) *layers.IPv4 {

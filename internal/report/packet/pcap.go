@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"io"
 
-	"agentwall/internal/control"
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
 	"github.com/google/gopacket/pcapgo"
+
+	"agentwall/internal/control"
 )
 
 const snapLength = 65535

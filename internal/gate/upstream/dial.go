@@ -1,4 +1,4 @@
-package gate
+package upstream
 
 import (
 	"context"
@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/netip"
 	"time"
+
+	"agentwall/internal/gate/socket"
 )
 
 const (
@@ -13,8 +15,20 @@ const (
 	headStart   = 250 * time.Millisecond // of each address over the next, as in RFC 8305
 )
 
-// dialTCP connects to the first of addrs that answers. Its error is that of the first failure.
-func dialTCP(ctx context.Context, addrs []netip.Addr, port uint16) (*net.TCPConn, error) {
+// A Destination is where the policy lets a connection go.
+type Destination struct {
+	Host  string // the name or address that the client asked for; empty if it gave none
+	Port  uint16
+	Addrs []netip.Addr // those of its addresses that the policy allows, in the order to try
+}
+
+// A Dialer makes every connection that leaves the gate. It returns the one of to.Addrs that the connection stands for,
+// by which a later policy judges it.
+type Dialer func(ctx context.Context, to Destination) (*net.TCPConn, netip.Addr, error)
+
+// Direct is the Dialer that connects to the first address that answers. Its error is that of the first failure.
+func Direct(ctx context.Context, to Destination) (*net.TCPConn, netip.Addr, error) {
+	addrs := to.Addrs
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	type attempt struct {
@@ -25,7 +39,7 @@ func dialTCP(ctx context.Context, addrs []netip.Addr, port uint16) (*net.TCPConn
 	defer close(returned)
 	try := func(addr netip.Addr) {
 		var dialer net.Dialer
-		tcp, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr, port))
+		tcp, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr, to.Port))
 		select {
 		case attempts <- attempt{tcp, err}:
 		case <-returned:
@@ -46,7 +60,7 @@ func dialTCP(ctx context.Context, addrs []netip.Addr, port uint16) (*net.TCPConn
 		case <-next:
 		case a := <-attempts:
 			if a.err == nil {
-				return a.tcp, nil
+				return a.tcp, socket.AddrPort(a.tcp.RemoteAddr()).Addr(), nil
 			}
 			open--
 			if first == nil {
@@ -57,5 +71,5 @@ func dialTCP(ctx context.Context, addrs []netip.Addr, port uint16) (*net.TCPConn
 	if first == nil {
 		first = errors.New("the name has no address")
 	}
-	return nil, first
+	return nil, netip.Addr{}, first
 }

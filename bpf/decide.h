@@ -12,11 +12,11 @@ enum verdict {
 	VERDICT_TLS = 1 << 3,
 };
 
-/* Beside those, what consult returns for a stand-in. */
-#define STANDS_IN (1 << 4)
+/* Beside those, what lookup_grant returns for a synthetic address. */
+#define SYNTHETIC (1 << 4)
 
-/* A question for judge, and the rest of its answer. */
-struct hearing {
+/* A question for decide, and the rest of its answer. */
+struct query {
 	__u64 at; /* when the connection was made, so that expiry never cuts it */
 	struct dest dest;
 	struct addr real; /* what dest stands for */
@@ -34,65 +34,65 @@ static __always_inline __u32 before(__u64 at, __u64 until)
 }
 
 /*
- * Returns the set of enum verdict that one table holds for addr, on h's protocol and port. Like the other global
+ * Returns the set of enum verdict that one table holds for addr, on q's protocol and port. Like the other global
  * functions, it is verified once rather than at each call, which is why it checks its pointers.
  */
-__noinline __u32 consult(struct hearing *h, __u32 table, struct addr *addr)
+__noinline __u32 lookup_grant(struct query *q, __u32 table, struct addr *addr)
 {
 	struct grant_key key = { .prefix_bits = 8 * (sizeof(key) - sizeof(key.prefix_bits)), .table = table };
 	struct grant *g;
 	__u32 verdict;
 
-	if (!h || !addr)
+	if (!q || !addr)
 		return VERDICT_DENIED;
-	key.generation = h->generation;
-	key.proto = h->dest.proto;
+	key.generation = q->generation;
+	key.proto = q->dest.proto;
 	__builtin_memcpy(key.addr, addr->words, sizeof(key.addr));
-	__builtin_memcpy(key.port, &h->dest.port, sizeof(key.port));
+	__builtin_memcpy(key.port, &q->dest.port, sizeof(key.port));
 	g = bpf_map_lookup_elem(&aw_grants, &key);
 	if (!g)
 		return 0;
-	verdict = before(h->at, g->denied_until) * VERDICT_DENIED | before(h->at, g->gate_until) * VERDICT_GATE |
-		  before(h->at, g->open_until) * VERDICT_OPEN | before(h->at, g->tls_until) * VERDICT_TLS;
-	if (!g->stand_in)
+	verdict = before(q->at, g->denied_until) * VERDICT_DENIED | before(q->at, g->gate_until) * VERDICT_GATE |
+		  before(q->at, g->open_until) * VERDICT_OPEN | before(q->at, g->tls_until) * VERDICT_TLS;
+	if (!g->synthetic)
 		return verdict;
-	h->real = g->real;
-	return verdict | STANDS_IN;
+	q->real = g->real;
+	return verdict | SYNTHETIC;
 }
 
-static __always_inline __u32 consult_localhost(struct hearing *h, __u32 table)
+static __always_inline __u32 lookup_localhost(struct query *q, __u32 table)
 {
 	struct addr zero = {};
 
-	return is_loopback(&h->dest.addr) ? consult(h, table, &zero) : 0;
+	return is_loopback(&q->dest.addr) ? lookup_grant(q, table, &zero) : 0;
 }
 
 /* Returns a set of enum verdict. */
-__noinline __u32 judge(struct hearing *h)
+__noinline __u32 decide(struct query *q)
 {
 	struct addr inner;
 	__u32 verdict;
 
-	if (!h)
+	if (!q)
 		return VERDICT_DENIED;
-	h->generation = generation;
-	h->real = h->dest.addr;
+	q->generation = generation;
+	q->real = q->dest.addr;
 
-	verdict = consult(h, TABLE_PINS, &h->dest.addr);
+	verdict = lookup_grant(q, TABLE_PINS, &q->dest.addr);
 	/* The supervisor has judged the real address, and no rule was meant for this one. */
-	if (verdict & STANDS_IN)
-		return verdict & ~STANDS_IN;
-	inner = unwrapped(&h->dest.addr);
-	verdict |= consult(h, TABLE_RULES, &inner);
-	return verdict | consult_localhost(h, TABLE_LOCALHOST);
+	if (verdict & SYNTHETIC)
+		return verdict & ~SYNTHETIC;
+	inner = unwrapped(&q->dest.addr);
+	verdict |= lookup_grant(q, TABLE_RULES, &inner);
+	return verdict | lookup_localhost(q, TABLE_LOCALHOST);
 }
 
-/* Whether the server name with this table may be spoken to h's address and port. */
-__noinline int name_granted(struct hearing *h, __u32 table)
+/* Whether the server name with this table may be spoken to q's address and port. */
+__noinline int name_granted(struct query *q, __u32 table)
 {
-	if (!h || table < TABLE_NAMELESS)
+	if (!q || table < TABLE_NAMELESS)
 		return false;
-	return (consult(h, table, &h->dest.addr) | consult_localhost(h, table)) & VERDICT_TLS;
+	return (lookup_grant(q, table, &q->dest.addr) | lookup_localhost(q, table)) & VERDICT_TLS;
 }
 
 static __always_inline bool passes_any_bytes(__u32 verdict)
@@ -103,14 +103,14 @@ static __always_inline bool passes_any_bytes(__u32 verdict)
 /* Whether the policy in force still allows a connection that an earlier one did. Hooks.allows is its twin in Go. */
 __noinline int still_allowed(struct flow *flow)
 {
-	struct hearing h = {};
+	struct query q = {};
 	__u32 verdict;
 
 	if (!flow)
 		return false;
-	h.at = flow->since;
-	h.dest = flow->asked;
-	verdict = judge(&h);
+	q.at = flow->since;
+	q.dest = flow->asked;
+	verdict = decide(&q);
 
 	switch (flow->state) {
 	case FLOW_WATCHER:
@@ -125,9 +125,9 @@ __noinline int still_allowed(struct flow *flow)
 			return false;
 		if (verdict & VERDICT_OPEN)
 			break;
-		if (!(verdict & VERDICT_TLS) || (flow->state != FLOW_HELLO && !name_granted(&h, flow->name)))
+		if (!(verdict & VERDICT_TLS) || (flow->state != FLOW_HELLO && !name_granted(&q, flow->name)))
 			return false;
 	}
-	flow->generation = h.generation;
+	flow->generation = q.generation;
 	return true;
 }

@@ -1,4 +1,5 @@
-package gate
+// Package upstream is the gate's side towards origins: it dials them, and keeps connections that can be used again.
+package upstream
 
 import (
 	"context"
@@ -13,6 +14,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"agentwall/internal/gate/socket"
 )
 
 // A request that crosses with the origin's closing of an idle connection cannot be sent again, so a connection is
@@ -27,29 +30,33 @@ const (
 	originWindow    = 2 << 20 // what an HTTP/2 origin may send on one stream ahead of the client
 )
 
-// An origin is what connections can be shared for.
-type origin struct {
-	scheme, host string
-	port         uint16
-	http2        bool // the client speaks it, so the origin may
+// An Origin is what connections can be shared for.
+type Origin struct {
+	Scheme, Host string
+	Port         uint16
+	HTTP2        bool // the client speaks it, so the origin may
 }
 
-// An upstream is a connection to an origin. It is an http.ClientConn and not a Transport because that never retries.
-type upstream struct {
+// A Conn is a connection to an origin. It is an http.ClientConn and not a Transport because that never retries.
+type Conn struct {
 	*http.ClientConn
-	origin      origin
+	origin      Origin
 	tcp         *net.TCPConn
-	ahead       *readAheadConn // nil without TLS
-	addr        netip.Addr
+	ahead       *socket.ReadAheadConn // nil without TLS
+	Addr        netip.Addr
 	multiplexed bool
 
-	// Guarded by pool.mu.
+	// Guarded by Pool.mu.
 	users, uses int
 	expiry      *time.Timer // set while idle
 }
 
-// A pool keeps connections to origins for as long as they can safely be used again.
-type pool struct {
+// Arrived reports whether more of a response whose body has a plain length can be read without waiting.
+func (u *Conn) Arrived() bool { return !u.multiplexed && u.ahead.HasRecord() }
+
+// A Pool keeps connections to Origins for as long as they can safely be used again.
+type Pool struct {
+	dialer   Dialer
 	roots    func() *x509.CertPool
 	warming  sync.Once
 	sessions tls.ClientSessionCache
@@ -57,20 +64,22 @@ type pool struct {
 	h2c      *http.Transport
 
 	mu      sync.Mutex
-	conns   map[origin][]*upstream
-	dialing map[origin]chan struct{} // a dial that may yield a connection for everyone; closed when it ends
+	conns   map[Origin][]*Conn
+	dialing map[Origin]chan struct{} // a dial that may yield a connection for everyone; closed when it ends
 	idle    int
 }
 
 // dialledKey holds, in a context, the connection that a Transport is to use.
 type dialledKey struct{}
 
-func newPool(roots []byte) *pool {
+// NewPool returns a pool that verifies origins against roots, a PEM bundle.
+func NewPool(dialer Dialer, roots []byte) *Pool {
 	var both, h2c http.Protocols
 	both.SetHTTP1(true)
 	both.SetHTTP2(true)
 	h2c.SetUnencryptedHTTP2(true)
-	return &pool{
+	return &Pool{
+		dialer: dialer,
 		roots: sync.OnceValue(func() *x509.CertPool {
 			certs := x509.NewCertPool()
 			certs.AppendCertsFromPEM(roots)
@@ -79,8 +88,8 @@ func newPool(roots []byte) *pool {
 		sessions: tls.NewLRUClientSessionCache(256),
 		http1:    newTransport(both),
 		h2c:      newTransport(h2c),
-		conns:    make(map[origin][]*upstream),
-		dialing:  make(map[origin]chan struct{}),
+		conns:    make(map[Origin][]*Conn),
+		dialing:  make(map[Origin]chan struct{}),
 	}
 }
 
@@ -99,12 +108,12 @@ func newTransport(protocols http.Protocols) *http.Transport {
 	}
 }
 
-// warm has the roots parsed while the first client is still shaking hands.
-func (p *pool) warm() { p.warming.Do(func() { go p.roots() }) }
+// Warm has the roots parsed while the first client is still shaking hands.
+func (p *Pool) Warm() { p.warming.Do(func() { go p.roots() }) }
 
-// get returns a connection to one of addrs with room reserved for one request, and whether it has been used before.
-// The caller hands it back with put.
-func (p *pool) get(ctx context.Context, o origin, addrs []netip.Addr) (u *upstream, reused bool, err error) {
+// Get returns a connection to one of addrs with room reserved for one request, and whether it has been used before.
+// The caller hands it back with Put.
+func (p *Pool) Get(ctx context.Context, o Origin, addrs []netip.Addr) (u *Conn, reused bool, err error) {
 	for waited := false; ; waited = true {
 		p.mu.Lock()
 		if u := p.reserve(o, addrs); u != nil {
@@ -122,7 +131,7 @@ func (p *pool) get(ctx context.Context, o origin, addrs []netip.Addr) (u *upstre
 			return nil, false, context.Cause(ctx)
 		}
 	}
-	if o.http2 && p.dialing[o] == nil && !slices.ContainsFunc(p.conns[o], func(u *upstream) bool { return !u.multiplexed }) {
+	if o.HTTP2 && p.dialing[o] == nil && !slices.ContainsFunc(p.conns[o], func(u *Conn) bool { return !u.multiplexed }) {
 		done := make(chan struct{})
 		p.dialing[o] = done
 		defer func() {
@@ -149,10 +158,10 @@ func (p *pool) get(ctx context.Context, o origin, addrs []netip.Addr) (u *upstre
 }
 
 // reserve takes the newest connection that is alive and has room. The caller holds p.mu.
-func (p *pool) reserve(o origin, addrs []netip.Addr) *upstream {
+func (p *Pool) reserve(o Origin, addrs []netip.Addr) *Conn {
 	for _, u := range slices.Backward(p.conns[o]) {
 		busy := u.users > 0 && !u.multiplexed
-		if busy || u.uses >= maxUses || !slices.Contains(addrs, u.addr) || hungUp(u.tcp) || u.Reserve() != nil {
+		if busy || u.uses >= maxUses || !slices.Contains(addrs, u.Addr) || socket.HungUp(u.tcp) || u.Reserve() != nil {
 			continue
 		}
 		p.wake(u)
@@ -163,8 +172,8 @@ func (p *pool) reserve(o origin, addrs []netip.Addr) *upstream {
 	return nil
 }
 
-// put hands a connection back. promise is the response's Keep-Alive header, if there was one.
-func (p *pool) put(u *upstream, promise string) {
+// Put hands a connection back. promise is the response's Keep-Alive header, if there was one.
+func (p *Pool) Put(u *Conn, promise string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if u.users--; u.users > 0 {
@@ -201,7 +210,7 @@ func keepAlive(header string) time.Duration {
 }
 
 // wake takes a connection out of the idle state. The caller holds p.mu.
-func (p *pool) wake(u *upstream) {
+func (p *Pool) wake(u *Conn) {
 	if u.expiry != nil {
 		u.expiry.Stop()
 		u.expiry = nil
@@ -210,9 +219,9 @@ func (p *pool) wake(u *upstream) {
 }
 
 // drop forgets and closes a connection that has no user. The caller holds p.mu.
-func (p *pool) drop(u *upstream) {
+func (p *Pool) drop(u *Conn) {
 	p.wake(u)
-	rest := slices.DeleteFunc(p.conns[u.origin], func(other *upstream) bool { return other == u })
+	rest := slices.DeleteFunc(p.conns[u.origin], func(other *Conn) bool { return other == u })
 	if p.conns[u.origin] = rest; len(rest) == 0 {
 		delete(p.conns, u.origin)
 	}
@@ -222,7 +231,8 @@ func (p *pool) drop(u *upstream) {
 	}()
 }
 
-func (p *pool) closeIdle() {
+// CloseIdle closes the connections that no request is using.
+func (p *Pool) CloseIdle() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, conns := range p.conns {
@@ -235,17 +245,17 @@ func (p *pool) closeIdle() {
 }
 
 // dial connects to the origin. An address whose handshake fails gives way to the others.
-func (p *pool) dial(ctx context.Context, o origin, addrs []netip.Addr) (*upstream, error) {
+func (p *Pool) dial(ctx context.Context, o Origin, addrs []netip.Addr) (*Conn, error) {
 	var first error
 	for {
-		tcp, err := dialTCP(ctx, addrs, o.port)
+		tcp, addr, err := p.dialer(ctx, Destination{o.Host, o.Port, addrs})
 		if err == nil {
-			u := &upstream{origin: o, tcp: tcp, addr: addrPort(tcp.RemoteAddr()).Addr()}
+			u := &Conn{origin: o, tcp: tcp, Addr: addr}
 			if err = p.handshake(ctx, u); err == nil {
 				return u, nil
 			}
 			tcp.Close()
-			rest := slices.DeleteFunc(slices.Clone(addrs), func(a netip.Addr) bool { return a == u.addr })
+			rest := slices.DeleteFunc(slices.Clone(addrs), func(a netip.Addr) bool { return a == u.Addr })
 			if len(rest) > 0 && len(rest) < len(addrs) {
 				if addrs = rest; first == nil {
 					first = err
@@ -260,14 +270,14 @@ func (p *pool) dial(ctx context.Context, o origin, addrs []netip.Addr) (*upstrea
 	}
 }
 
-func (p *pool) handshake(ctx context.Context, u *upstream) (err error) {
+func (p *Pool) handshake(ctx context.Context, u *Conn) (err error) {
 	o, stream, transport := u.origin, net.Conn(u.tcp), p.http1
-	if o.scheme == "https" {
-		config := &tls.Config{ServerName: o.host, RootCAs: p.roots(), ClientSessionCache: p.sessions, NextProtos: []string{"http/1.1"}}
-		if o.http2 {
+	if o.Scheme == "https" {
+		config := &tls.Config{ServerName: o.Host, RootCAs: p.roots(), ClientSessionCache: p.sessions, NextProtos: []string{"http/1.1"}}
+		if o.HTTP2 {
 			config.NextProtos = []string{"h2", "http/1.1"}
 		}
-		u.ahead = &readAheadConn{Conn: u.tcp}
+		u.ahead = &socket.ReadAheadConn{Conn: u.tcp}
 		client := tls.Client(u.ahead, config)
 		limited, cancel := context.WithTimeout(ctx, dialTimeout)
 		defer cancel()
@@ -275,10 +285,10 @@ func (p *pool) handshake(ctx context.Context, u *upstream) (err error) {
 			return fmt.Errorf("TLS handshake: %w", err)
 		}
 		stream, u.multiplexed = client, client.ConnectionState().NegotiatedProtocol == "h2"
-	} else if o.http2 {
+	} else if o.HTTP2 {
 		transport, u.multiplexed = p.h2c, true
 	}
-	address := netip.AddrPortFrom(u.addr, o.port).String()
-	u.ClientConn, err = transport.NewClientConn(context.WithValue(ctx, dialledKey{}, stream), o.scheme, address)
+	address := netip.AddrPortFrom(u.Addr, o.Port).String()
+	u.ClientConn, err = transport.NewClientConn(context.WithValue(ctx, dialledKey{}, stream), o.Scheme, address)
 	return err
 }

@@ -4,14 +4,14 @@ import "net/netip"
 
 // A browser sends the requests for one name down an HTTP/2 connection that it has open to another, if the two share
 // an address and a certificate. So a name that needs the TLS gate and one that does not are never shown one address:
-// whichever comes second gets a stand-in, from the ranges set aside for benchmarks.
+// whichever comes second gets a synthetic address, from the ranges set aside for benchmarks.
 
-// standIns hands out each stand-in once, from the top down, since some VPNs answer from the bottom of the IPv4 range.
-type standIns struct {
+// synthetics hands out each synthetic address once, from the top down, since some VPNs answer from the bottom of the IPv4 range.
+type synthetics struct {
 	last4, last6 netip.Addr
 }
 
-func (s *standIns) allocate(is4 bool, taken map[netip.Addr]*site) (netip.Addr, error) {
+func (s *synthetics) allocate(is4 bool, taken map[netip.Addr]*site) (netip.Addr, error) {
 	last, space, top := &s.last4, "198.18.0.0/15", "198.19.255.255"
 	if !is4 {
 		last, space, top = &s.last6, "2001:2::/48", "2001:2:0:ffff::ffff:ffff"
@@ -39,7 +39,7 @@ func (t *Table) siteFor(p *pin, actual netip.Addr) (*site, error) {
 	if direct == nil {
 		return &site{addr: actual, real: actual}, nil
 	}
-	// The C library reads /etc/hosts for itself, so a name from there can have no stand-in.
+	// The C library reads /etc/hosts for itself, so a name from there can have no synthetic address.
 	if fits(direct) || p.fromHosts && direct.real == actual {
 		return direct, nil
 	}
@@ -55,6 +55,6 @@ func (t *Table) siteFor(p *pin, actual netip.Addr) (*site, error) {
 			}
 		}
 	}
-	addr, err := t.standIn.allocate(actual.Is4(), t.sites)
+	addr, err := t.synthetics.allocate(actual.Is4(), t.sites)
 	return &site{addr: addr, real: actual}, err
 }

@@ -1,4 +1,4 @@
-package gate
+package socket
 
 import (
 	"errors"
@@ -12,31 +12,32 @@ import (
 // crypto/tls makes a system call for each record, which in a download costs more than the cipher. The two connections
 // here lie under it and move several records at a time. They hold a buffer only while data is in it.
 
+// The sizes of a TLS record.
 const (
 	tlsRecord   = 16 << 10
-	tlsOverhead = 512 // a record's, with room to spare
+	TLSOverhead = 512 // a record's, with room to spare
 )
 
-// A readAheadConn reads more than it is asked for while the peer is sending in bulk.
-type readAheadConn struct {
+// A ReadAheadConn reads more than it is asked for while the peer is sending in bulk.
+type ReadAheadConn struct {
 	net.Conn
 	bulk   bool // the last read of the socket was a large one
-	buffer *[bufferSize]byte
+	buffer *[BufferSize]byte
 	rest   []byte       // of buffer
 	held   atomic.Int64 // len(rest), for other goroutines
 }
 
-func (c *readAheadConn) Read(p []byte) (int, error) {
+func (c *ReadAheadConn) Read(p []byte) (int, error) {
 	if c.buffer == nil {
 		if !c.bulk {
 			n, err := c.Conn.Read(p)
 			c.bulk = n >= tlsRecord/2
 			return n, err
 		}
-		buffer := getBuffer()
+		buffer := GetBuffer()
 		n, err := c.Conn.Read(buffer[:])
 		if c.bulk = n >= tlsRecord/2; n == 0 {
-			buffers.Put(buffer)
+			PutBuffer(buffer)
 			return 0, err
 		}
 		c.buffer, c.rest = buffer, buffer[:n]
@@ -45,22 +46,22 @@ func (c *readAheadConn) Read(p []byte) (int, error) {
 	c.rest = c.rest[n:]
 	c.held.Store(int64(len(c.rest)))
 	if len(c.rest) == 0 {
-		buffers.Put(c.buffer)
+		PutBuffer(c.buffer)
 		c.buffer, c.rest = nil, nil
 	}
 	return n, nil
 }
 
-// hasRecord reports whether the next TLS record can be read without waiting. A nil connection has none.
-func (c *readAheadConn) hasRecord() bool { return c != nil && c.held.Load() >= tlsRecord+tlsOverhead }
+// HasRecord reports whether the next TLS record can be read without waiting. A nil connection has none.
+func (c *ReadAheadConn) HasRecord() bool { return c != nil && c.held.Load() >= tlsRecord+TLSOverhead }
 
-// A batchConn gathers what is written to it while a call of write is in progress.
-type batchConn struct {
+// A BatchConn gathers what is written to it while a call of Gather is in progress.
+type BatchConn struct {
 	net.Conn
 
 	mu      sync.Mutex
 	holders int
-	buffer  *[bufferSize]byte
+	buffer  *[BufferSize]byte
 	used    int
 	timer   *time.Timer
 	err     error
@@ -69,8 +70,8 @@ type batchConn struct {
 // maxHold bounds the wait of gathered bytes. A holder may be waiting for flow-control credit that only they can earn.
 const maxHold = time.Millisecond
 
-// write writes p to w, which leads to c through TLS, and gathers the records that result. c may be nil.
-func (c *batchConn) write(w io.Writer, p []byte) error {
+// Gather writes p to w, which leads to c through TLS, and gathers the records that result. c may be nil.
+func (c *BatchConn) Gather(w io.Writer, p []byte) error {
 	if c == nil || len(p) < tlsRecord {
 		_, err := w.Write(p)
 		return err
@@ -85,19 +86,19 @@ func (c *batchConn) write(w io.Writer, p []byte) error {
 	return errors.Join(err, c.flush())
 }
 
-func (c *batchConn) Write(p []byte) (int, error) {
+func (c *BatchConn) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.holders == 0 || len(p) > bufferSize-c.used {
+	if c.holders == 0 || len(p) > BufferSize-c.used {
 		_ = c.flush()
 	}
 	switch {
 	case c.err != nil:
 		return 0, c.err
-	case c.holders == 0 || len(p) > bufferSize:
+	case c.holders == 0 || len(p) > BufferSize:
 		return c.Conn.Write(p)
 	case c.buffer == nil:
-		c.buffer = getBuffer()
+		c.buffer = GetBuffer()
 		if c.timer == nil {
 			c.timer = time.AfterFunc(maxHold, c.flushLate)
 		}
@@ -107,18 +108,18 @@ func (c *batchConn) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (c *batchConn) flushLate() {
+func (c *BatchConn) flushLate() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	_ = c.flush() // the next write returns it
 }
 
 // flush is called with c.mu held. Its error is final.
-func (c *batchConn) flush() error {
+func (c *BatchConn) flush() error {
 	if c.buffer != nil {
 		c.timer.Stop()
 		_, c.err = c.Conn.Write(c.buffer[:c.used])
-		buffers.Put(c.buffer)
+		PutBuffer(c.buffer)
 		c.buffer, c.used = nil, 0
 	}
 	return c.err

@@ -1,0 +1,98 @@
+// Package socket is what the gate does with a TCP socket beyond reading and writing it.
+package socket
+
+import (
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// BufferSize is the most that is copied at a time.
+const BufferSize = 64 << 10
+
+var buffers = sync.Pool{New: func() any { return new([BufferSize]byte) }}
+
+// GetBuffer lends a buffer, whose content is undefined.
+func GetBuffer() *[BufferSize]byte { return buffers.Get().(*[BufferSize]byte) }
+
+// PutBuffer takes back a buffer from GetBuffer.
+func PutBuffer(b *[BufferSize]byte) { buffers.Put(b) }
+
+// CloseWrite tells the peer that nothing more will be sent, if the stream can.
+func CloseWrite(stream io.Writer) {
+	if half, ok := stream.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite() // the peer is gone, which the next read shows
+	}
+}
+
+// polled reports whether poll(2) has one of these events, or an error, for a socket.
+func polled(fd uintptr, events int16) bool {
+	fds := []unix.PollFd{{Fd: int32(fd), Events: events}}
+	for {
+		if n, err := unix.Poll(fds, 0); err != unix.EINTR {
+			return n > 0
+		}
+	}
+}
+
+// HungUp reports whether the peer has stopped sending, even if no read has found that out yet.
+func HungUp(tcp *net.TCPConn) bool {
+	raw, err := tcp.SyscallConn()
+	if err != nil {
+		return true
+	}
+	gone := true
+	_ = raw.Control(func(fd uintptr) { gone = polled(fd, unix.POLLRDHUP) })
+	return gone
+}
+
+// Unread returns the number of bytes that wait to be read.
+func Unread(tcp *net.TCPConn) (n int) {
+	if raw, err := tcp.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.SIOCINQ) })
+	}
+	return n
+}
+
+// await blocks until the socket has one of these events, without reading from it. It returns false if a read
+// deadline, or Close, came first.
+func await(tcp *net.TCPConn, events int16) bool {
+	raw, err := tcp.SyscallConn()
+	return err == nil && raw.Read(func(fd uintptr) bool { return polled(fd, events) }) == nil
+}
+
+// A Watch waits in the background for an event on a socket. Nothing else may read the socket until it is stopped.
+type Watch struct {
+	tcp   *net.TCPConn
+	Fired chan struct{} // closed on the event
+	Done  chan struct{} // closed when the watch has ended, either way
+}
+
+// StartWatch waits for one of the events of poll(2), and then closes fired.
+func StartWatch(tcp *net.TCPConn, events int16, fired chan struct{}) *Watch {
+	w := &Watch{tcp: tcp, Fired: fired, Done: make(chan struct{})}
+	go func() {
+		defer close(w.Done)
+		if await(tcp, events) {
+			close(w.Fired)
+		}
+	}()
+	return w
+}
+
+// Stop ends the watch, and leaves the socket with no read deadline.
+func (w *Watch) Stop() {
+	_ = w.tcp.SetReadDeadline(time.Unix(1, 0))
+	<-w.Done
+	_ = w.tcp.SetReadDeadline(time.Time{})
+}
+
+// AddrPort returns a TCP address, with an IPv4-mapped one as IPv4.
+func AddrPort(addr net.Addr) netip.AddrPort {
+	tcp, _ := addr.(*net.TCPAddr)
+	return netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap(), tcp.AddrPort().Port())
+}
