@@ -3,7 +3,7 @@
 export CGO_ENABLED := 0
 export AGENTWALL_TOOLS ?= /var/cache/agentwall-test
 
-.PHONY: build generate lint test bench
+.PHONY: build generate lint test race bench
 
 build:
 	go build -trimpath -tags urfave_cli_no_docs -o agentwall ./cmd/agentwall
@@ -21,6 +21,9 @@ lint:
 test:
 	scripts/setup test
 	scripts/test
+
+race:
+	scripts/test race
 
 bench: build
 	scripts/setup-bench

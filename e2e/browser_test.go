@@ -1,14 +1,12 @@
 package e2e
 
 import (
-	"cmp"
 	"context"
 	"encoding/base64"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -92,10 +90,7 @@ func trustLabInChromium(l *labtest.Lab) {
 func installPlaywright(l *labtest.Lab) {
 	l.T.Helper()
 	l.Need("node", "chromium-headless-shell")
-	modules := filepath.Join(cmp.Or(os.Getenv("AGENTWALL_TOOLS"), "/var/cache/agentwall-test"), "playwright", "node_modules")
-	if _, err := os.Stat(modules); err != nil {
-		labtest.Lacks(l.T, "Playwright at "+modules)
-	}
+	modules := toolPath(l.T, "playwright", "node_modules")
 	l.Must(os.Symlink(modules, l.Home(lab.Alice)+"/node_modules"))
 }
 

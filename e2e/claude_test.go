@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"cmp"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -17,10 +15,7 @@ import (
 func newClaudeLab(t *testing.T) (l *labtest.Lab, api *lab.Site) {
 	t.Helper()
 	// scripts/setup installs it.
-	claude := filepath.Join(cmp.Or(os.Getenv("AGENTWALL_TOOLS"), "/var/cache/agentwall-test"), "bin", "claude")
-	if _, err := os.Stat(claude); err != nil {
-		labtest.Lacks(t, "Claude Code at "+claude)
-	}
+	claude := toolPath(t, "bin", "claude")
 	l = newLabWith(t, map[string]string{"claude": claude})
 	return l, l.Site("api.anthropic.com")
 }

@@ -3,6 +3,8 @@ package e2e
 import (
 	"cmp"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +12,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/lab"
+	"agentwall/internal/lab/labtest"
 )
 
 // An arm is one of the two runs of a scenario: in a wall, or the control with none.
@@ -116,4 +119,14 @@ func wantOutput(t *testing.T, r lab.Result, texts ...string) {
 			t.Errorf("no %q in the output of %v", text, r)
 		}
 	}
+}
+
+// toolPath returns the place of something that scripts/setup installs.
+func toolPath(t testing.TB, elem ...string) string {
+	t.Helper()
+	path := filepath.Join(cmp.Or(os.Getenv("AGENTWALL_TOOLS"), "/var/cache/agentwall-test"), filepath.Join(elem...))
+	if _, err := os.Stat(path); err != nil {
+		labtest.Lacks(t, path)
+	}
+	return path
 }

@@ -136,14 +136,17 @@ var probeEditor = newProbe("editor", func(args []string) error {
 	return term.Restore(0, saved)
 })
 
-// `probe interrupts` counts the SIGINTs that come together.
+// `probe interrupts` counts the SIGINTs that come before a SIGWINCH, which takes the same way to it.
 var _ = newProbe("interrupts", func([]string) error {
 	caught := make(chan os.Signal, 16)
-	signal.Notify(caught, os.Interrupt)
+	signal.Notify(caught, os.Interrupt, syscall.SIGWINCH)
 	fmt.Println("counting")
-	<-caught
-	time.Sleep(300 * time.Millisecond) // for a second one to arrive, if one was sent
-	fmt.Println("interrupts:", 1+len(caught))
+	count := 0
+	for <-caught == os.Interrupt {
+		count++
+		fmt.Println("interrupted")
+	}
+	fmt.Println("interrupts:", count)
 	return nil
 })
 
@@ -242,10 +245,12 @@ func TestTerminalInnerShell(t *testing.T) {
 
 func TestTerminalInterrupt(t *testing.T) {
 	k := sitAtShell(t)
-	for _, line := range []string{"agentwall run probe interrupts", "agentwall run probe interrupts </dev/null"} {
+	for i, line := range []string{"agentwall run probe interrupts", "agentwall run probe interrupts </dev/null"} {
 		k.press(line + "\r")
 		k.expect("counting")
 		k.press("\x03")
+		k.expect("interrupted")
+		k.resize(30, uint16(90+i))
 		k.expect("interrupts: 1\r", "outer> ")
 	}
 	for _, shell := range []string{"eval", "bash -c"} {
@@ -324,9 +329,12 @@ func TestTerminalPrompt(t *testing.T) {
 	k.expect("\x18\x1b\\", "\x1b[0m\x1b(B", "\x1b[?1003l", "\x1b[>0u", "POST http://office.test/save", `state=cancelled\x1b[2J`, "probe[", "then Enter")
 	// What a terminal might reply, and then a person's no.
 	k.press("\x1b[?1;2$y\r\x1b]ly\ry\r\x1b\\y\r")
+	pressed := time.Now()
 	l.Eventually("the prompt to hear again", func() bool {
-		k.press("\x15n")                   // Ctrl-U first, in case an earlier one was heard and is slow to show
-		time.Sleep(400 * time.Millisecond) // the silence that it waits for
+		if time.Since(pressed) > 400*time.Millisecond { // a key that comes sooner breaks the silence that it waits for
+			k.press("\x15n") // Ctrl-U first, in case an earlier one was heard and is slow to show
+			pressed = time.Now()
+		}
 		return strings.Contains(k.screen()[k.seen:], "n")
 	})
 	k.press("\r")

@@ -1,4 +1,3 @@
-// Package events defines what a wall reports, folds floods into counted lines, and delivers them to sinks.
 package events
 
 import (

@@ -1,6 +1,3 @@
-// Package loader loads a wall's kernel programs, attaches them to a cgroup, and gives typed access to their maps.
-//
-// It needs root and Linux 6.1 or later.
 package loader
 
 import (
