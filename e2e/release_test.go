@@ -30,11 +30,13 @@ func TestReleaseWorksWithToday(t *testing.T) {
 			l.Start(lab.Command(c.daemon, "daemon", "--events", daemonLog(l)).As(lab.Root)).Await("ready")
 
 			run := fetcherCommand().As(c.caller)
-			run.Args = append([]string{c.client, "run", "--name", "w", "--allow", "allowed.test,capped.test", "--ask", "GET office.test", "--"}, run.Args...)
+			run.Args = append([]string{c.client, "run", "--name", "w", "--wait-for-approval", "--allow", "allowed.test,capped.test", "--ask", "GET office.test", "--"}, run.Args...)
 			f := startFetcher(l, run)
 			f.want(t, "https://allowed.test/", true)
 			f.want(t, "https://later.test/", false)
-			f.want(t, "https://capped.test/", false)
+			if c.caller != lab.Root { // the ceiling does not bind root
+				f.want(t, "https://capped.test/", false)
+			}
 			if len(later.Received())+len(capped.Received()) > 0 {
 				t.Error("the wall did not hold")
 			}
@@ -44,7 +46,7 @@ func TestReleaseWorksWithToday(t *testing.T) {
 				return l.OK(lab.Command(append([]string{c.commands}, args...)...).As(c.caller))
 			}
 			wantOutput(t, command("status", "--json"), `"w"`)
-			command("allow", "--wall", "w", "later.test")
+			command("allow", "w", "later.test")
 			f.want(t, "https://later.test/", true)
 
 			f.Send("held https://office.test/")
