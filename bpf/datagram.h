@@ -5,6 +5,7 @@
 #include "budget.h"
 #include "decide.h"
 #include "loopback.h"
+#include "meter.h"
 #include "packet.h"
 #include "report.h"
 #include "service.h"
@@ -15,6 +16,8 @@ static __always_inline int let_out(struct __sk_buff *skb, struct flow *flow, str
 		return REFUSE;
 	if (settings.report_passed)
 		tell_packet(skb, flow, dest, OUTCOME_PASSED);
+	if (settings.meter)
+		add_usage(flow, dest, p->payload_len, 0);
 	return PERMIT;
 }
 
@@ -60,7 +63,7 @@ __noinline int on_datagram(struct __sk_buff *skb, struct flow *flow, __u32 proto
 		return PERMIT;
 	/* A packet that still bears a synthetic address was never mapped back. */
 	if (passes_any_bytes(verdict) && !addr_difference(&q.real, &p.to.addr)) {
-		if (settings.report_passed && same_dest(&p.to, &flow->actual))
+		if ((settings.report_passed || settings.meter) && same_dest(&p.to, &flow->actual))
 			p.to.addr = flow->asked.addr;
 		return let_out(skb, flow, &p.to, &p);
 	}

@@ -99,7 +99,8 @@ struct flow {
 	__u8 reading;  /* its struct hello belongs to this connection */
 	__u8 untold; /* why it is dead, until the ring has taken that report */
 	__u8 next_resolver;
-	__u8 pad[6];
+	__u8 metered; /* an open connection whose bytes are counted when it ends */
+	__u8 pad[5];
 };
 
 enum outcome {
@@ -114,6 +115,7 @@ enum outcome {
 	OUTCOME_CUT,
 	OUTCOME_SENT_SPENT,
 	OUTCOME_CONNECTIONS_SPENT,
+	OUTCOME_INTRODUCED,
 };
 
 /* Attempts with equal keys are counted together. */
@@ -127,6 +129,19 @@ struct attempt {
 
 struct tally {
 	__u64 count; /* the attempts that no report stands for */
+	__u8 comm[COMM_LEN] WIDE;
+};
+
+struct usage_key {
+	struct dest dest;
+	__u32 pid;
+	__u32 name;
+};
+
+struct usage {
+	__u64 connections;
+	__u64 sent;
+	__u64 received;
 	__u8 comm[COMM_LEN] WIDE;
 };
 
@@ -176,5 +191,6 @@ struct settings {
 	__u8 sealed;  /* every socket was made under the hooks, and no nested network namespace has a way out */
 	__u8 capture; /* report every packet dropped */
 	__u8 report_passed;
-	__u8 pad[5];
+	__u8 meter;
+	__u8 pad[4];
 };

@@ -3,6 +3,7 @@
 
 #include "calls.h"
 #include "datagram.h"
+#include "meter.h"
 #include "stream.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -140,6 +141,24 @@ int aw_peername6(struct bpf_sock_addr *ctx)
 	struct dest d = get6(ctx);
 
 	return restore(ctx, &d, false) ? set6(ctx, &d) : PERMIT;
+}
+
+SEC("sockops")
+int aw_meter(struct bpf_sock_ops *ops)
+{
+	bool established = ops->op == BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB;
+	struct bpf_sock *sk;
+	struct flow *flow;
+
+	if (!established && (ops->op != BPF_SOCK_OPS_STATE_CB || ops->args[1] != BPF_TCP_CLOSE))
+		return PERMIT;
+	if (!(sk = ops->sk) || !(flow = bpf_sk_storage_get(&aw_flows, sk, NULL, 0)))
+		return PERMIT;
+	if (established)
+		on_established(ops, flow);
+	else
+		on_closed(ops, flow);
+	return PERMIT;
 }
 
 /* The verifier knows nothing of what a global function returns, though clang does. */

@@ -52,6 +52,9 @@ func (h *Hooks) Attach(cgroup *os.File) error {
 			return err
 		}
 	}
+	if h.config.Meter {
+		h.meter.missing = hook{ebpf.AttachCGroupSockOps, h.objects.AwMeter}.attach(cgroup) // it is no barrier
+	}
 	if !h.config.Sealed {
 		if err := attachUnix(cgroup); err != nil {
 			return err
@@ -111,7 +114,7 @@ func attachedHooks(cgroup *os.File) (found []hook, err error) {
 			closeHooks(found)
 		}
 	}()
-	for _, h := range append(new(wallPrograms).hooks(), hook{point: ebpf.AttachCgroupUnixConnect}) {
+	for _, h := range append(new(wallPrograms).hooks(), hook{point: ebpf.AttachCGroupSockOps}, hook{point: ebpf.AttachCgroupUnixConnect}) {
 		result, err := link.QueryPrograms(link.QueryOptions{Target: int(cgroup.Fd()), Attach: h.point})
 		if h.point == ebpf.AttachCgroupUnixConnect && errors.Is(err, unix.EINVAL) {
 			continue // a kernel before 6.7

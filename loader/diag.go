@@ -13,6 +13,7 @@ import (
 const (
 	diagRequestStorages = 2  // INET_DIAG_REQ_SK_BPF_STORAGES
 	diagRequestMapFD    = 1  // SK_DIAG_BPF_STORAGE_REQ_MAP_FD
+	diagInfo            = 2  // INET_DIAG_INFO
 	diagStorages        = 20 // INET_DIAG_SK_BPF_STORAGES
 	diagCgroupID        = 21 // INET_DIAG_CGROUP_ID
 	diagStorage         = 1  // SK_DIAG_BPF_STORAGE
@@ -64,6 +65,7 @@ func newSocketID(local, remote wallDest, device uint32, cookie uint64) socketID 
 type connection struct {
 	inetDiagMessage
 	flow wallFlow
+	info []byte // a struct tcp_info, as long as this kernel makes it
 }
 
 func (m inetDiagMessage) id() socketID { return socketID{m.Family, m.ID} }
@@ -120,7 +122,7 @@ func (d *diag) connections(protocol uint8, flows int) ([]connection, error) {
 
 	var found []connection
 	err = d.each(protocol, attributes, func(socket inetDiagMessage, attributes []byte) {
-		c := connection{inetDiagMessage: socket}
+		c := connection{inetDiagMessage: socket, info: attribute(attributes, diagInfo)}
 		value := attribute(attribute(attribute(attributes, diagStorages), diagStorage), diagMapValue)
 		if _, err := binary.Decode(value, binary.NativeEndian, &c.flow); err == nil && c.flow.state() != wallFlowStateFLOW_SERVICE {
 			found = append(found, c)
@@ -132,7 +134,7 @@ func (d *diag) connections(protocol uint8, flows int) ([]connection, error) {
 // each visits every socket in this network namespace that has a peer.
 func (d *diag) each(protocol uint8, wanted []byte, visit func(socket inetDiagMessage, attributes []byte)) error {
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		messages, err := d.execute(unix.SOCK_DIAG_BY_FAMILY, netlink.Dump, inetDiagRequest{Family: family, Protocol: protocol, States: diagStates}, wanted)
+		messages, err := d.execute(unix.SOCK_DIAG_BY_FAMILY, netlink.Dump, inetDiagRequest{Family: family, Protocol: protocol, Extensions: 1 << (diagInfo - 1), States: diagStates}, wanted)
 		if err != nil {
 			return fmt.Errorf("list sockets, which needs CONFIG_INET_DIAG: %w", err)
 		}

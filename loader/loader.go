@@ -18,6 +18,8 @@ type Config struct {
 	Capture bool
 	// ReportPassed reports what leaves the wall as well as what does not.
 	ReportPassed bool
+	// Meter counts the connections and bytes that leave, for Usage.
+	Meter bool
 }
 
 // Hooks are one wall's programs and maps. They start out allowing nothing, and are safe for concurrent use.
@@ -29,6 +31,7 @@ type Hooks struct {
 	diag     diag
 	denials  denialAllowance
 	senders  recentSenders
+	meter    meter
 
 	mu          sync.Mutex // orders changes to the tables
 	table       *table
@@ -45,7 +48,7 @@ func Load(config Config) (_ *Hooks, err error) {
 		}
 	}()
 
-	settings := wallSettings{Sealed: bit(config.Sealed), Capture: bit(config.Capture), ReportPassed: bit(config.ReportPassed)}
+	settings := wallSettings{Sealed: bit(config.Sealed), Capture: bit(config.Capture), ReportPassed: bit(config.ReportPassed), Meter: bit(config.Meter)}
 	if err := h.services.listen(&settings); err != nil {
 		return nil, err
 	}

@@ -34,6 +34,7 @@ const (
 	Revoked          = Outcome(wallOutcomeOUTCOME_CUT)               // Replace took away what allowed the connection
 	SentSpent        = Outcome(wallOutcomeOUTCOME_SENT_SPENT)        // the sent budget ran out, and the wall has shut itself
 	ConnectionsSpent = Outcome(wallOutcomeOUTCOME_CONNECTIONS_SPENT) // the connections budget ran out, and the wall has shut itself
+	Introduced       = Outcome(wallOutcomeOUTCOME_INTRODUCED)        // only with Config.Meter: Usage will name this thread, which now lives
 	LostDenials      = Outcome(254)                                  // Count attempts were denied, and nothing else is known of them
 	LostPasses       = Outcome(255)                                  // Count attempts passed, or DNS questions overran the watcher, and nothing else is known
 )
@@ -46,7 +47,7 @@ type Report struct {
 	// Name is the TLS server name, where one was read. After WrongName it holds any bytes.
 	Name string
 	events.Process
-	// Count is zero where the report only carries a packet.
+	// Count is zero where the report only carries a packet or a process.
 	Count uint64
 	// Packet is the start of a packet that the egress hook dropped, and PacketLen its whole length.
 	Packet    []byte

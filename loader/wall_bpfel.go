@@ -61,7 +61,8 @@ type wallFlow struct {
 	Reading      uint8
 	Untold       uint8
 	NextResolver uint8
-	Pad          [6]uint8
+	Metered      uint8
+	Pad          [5]uint8
 }
 
 type wallFlowState uint32
@@ -142,6 +143,7 @@ const (
 	wallOutcomeOUTCOME_CUT               wallOutcome = 8
 	wallOutcomeOUTCOME_SENT_SPENT        wallOutcome = 9
 	wallOutcomeOUTCOME_CONNECTIONS_SPENT wallOutcome = 10
+	wallOutcomeOUTCOME_INTRODUCED        wallOutcome = 11
 )
 
 type wallReport struct {
@@ -200,7 +202,8 @@ type wallSettings struct {
 	Sealed       uint8
 	Capture      uint8
 	ReportPassed uint8
-	Pad          [5]uint8
+	Meter        uint8
+	Pad          [4]uint8
 }
 
 type wallTable uint32
@@ -218,43 +221,63 @@ type wallTally struct {
 	Comm  [16]uint8
 }
 
+type wallUsage struct {
+	_           structs.HostLayout
+	Connections uint64
+	Sent        uint64
+	Received    uint64
+	Comm        [16]uint8
+}
+
+type wallUsageKey struct {
+	_    structs.HostLayout
+	Dest wallDest
+	Pid  uint32
+	Name uint32
+}
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	wallMapAwCallers       = "aw_callers"
-	wallMapAwFlows         = "aw_flows"
-	wallMapAwGrants        = "aw_grants"
-	wallMapAwHellos        = "aw_hellos"
-	wallMapAwNames         = "aw_names"
-	wallMapAwReports       = "aw_reports"
-	wallMapAwSenders       = "aw_senders"
-	wallMapAwTallies       = "aw_tallies"
-	wallProgAwConnect4     = "aw_connect4"
-	wallProgAwConnect6     = "aw_connect6"
-	wallProgAwCreate       = "aw_create"
-	wallProgAwEgress       = "aw_egress"
-	wallProgAwPeername4    = "aw_peername4"
-	wallProgAwPeername6    = "aw_peername6"
-	wallProgAwRecvmsg4     = "aw_recvmsg4"
-	wallProgAwRecvmsg6     = "aw_recvmsg6"
-	wallProgAwSendmsg4     = "aw_sendmsg4"
-	wallProgAwSendmsg6     = "aw_sendmsg6"
-	wallVarClosed          = "closed"
-	wallVarConnectionLimit = "connection_limit"
-	wallVarConnections     = "connections"
-	wallVarDenialLimit     = "denial_limit"
-	wallVarDenials         = "denials"
-	wallVarGeneration      = "generation"
-	wallVarLostDenials     = "lost_denials"
-	wallVarLostPasses      = "lost_passes"
-	wallVarSent            = "sent"
-	wallVarSentLimit       = "sent_limit"
-	wallVarSettings        = "settings"
-	wallVarUnusedFlowState = "unused_flow_state"
-	wallVarUnusedOutcome   = "unused_outcome"
-	wallVarUnusedReport    = "unused_report"
-	wallVarUnusedTable     = "unused_table"
+	wallMapAwCallers          = "aw_callers"
+	wallMapAwFlows            = "aw_flows"
+	wallMapAwGrants           = "aw_grants"
+	wallMapAwHellos           = "aw_hellos"
+	wallMapAwNames            = "aw_names"
+	wallMapAwReports          = "aw_reports"
+	wallMapAwSenders          = "aw_senders"
+	wallMapAwTallies          = "aw_tallies"
+	wallMapAwUsage            = "aw_usage"
+	wallProgAwConnect4        = "aw_connect4"
+	wallProgAwConnect6        = "aw_connect6"
+	wallProgAwCreate          = "aw_create"
+	wallProgAwEgress          = "aw_egress"
+	wallProgAwMeter           = "aw_meter"
+	wallProgAwPeername4       = "aw_peername4"
+	wallProgAwPeername6       = "aw_peername6"
+	wallProgAwRecvmsg4        = "aw_recvmsg4"
+	wallProgAwRecvmsg6        = "aw_recvmsg6"
+	wallProgAwSendmsg4        = "aw_sendmsg4"
+	wallProgAwSendmsg6        = "aw_sendmsg6"
+	wallVarClosed             = "closed"
+	wallVarConnectionLimit    = "connection_limit"
+	wallVarConnections        = "connections"
+	wallVarDenialLimit        = "denial_limit"
+	wallVarDenials            = "denials"
+	wallVarGeneration         = "generation"
+	wallVarIntroduced         = "introduced"
+	wallVarLostDenials        = "lost_denials"
+	wallVarLostPasses         = "lost_passes"
+	wallVarMeteredConnections = "metered_connections"
+	wallVarSent               = "sent"
+	wallVarSentLimit          = "sent_limit"
+	wallVarSettings           = "settings"
+	wallVarUnplaced           = "unplaced"
+	wallVarUnusedFlowState    = "unused_flow_state"
+	wallVarUnusedOutcome      = "unused_outcome"
+	wallVarUnusedReport       = "unused_report"
+	wallVarUnusedTable        = "unused_table"
 )
 
 // loadWall returns the embedded CollectionSpec for wall.
@@ -303,6 +326,7 @@ type wallProgramSpecs struct {
 	AwConnect6  *ebpf.ProgramSpec `ebpf:"aw_connect6"`
 	AwCreate    *ebpf.ProgramSpec `ebpf:"aw_create"`
 	AwEgress    *ebpf.ProgramSpec `ebpf:"aw_egress"`
+	AwMeter     *ebpf.ProgramSpec `ebpf:"aw_meter"`
 	AwPeername4 *ebpf.ProgramSpec `ebpf:"aw_peername4"`
 	AwPeername6 *ebpf.ProgramSpec `ebpf:"aw_peername6"`
 	AwRecvmsg4  *ebpf.ProgramSpec `ebpf:"aw_recvmsg4"`
@@ -323,27 +347,31 @@ type wallMapSpecs struct {
 	AwReports *ebpf.MapSpec `ebpf:"aw_reports"`
 	AwSenders *ebpf.MapSpec `ebpf:"aw_senders"`
 	AwTallies *ebpf.MapSpec `ebpf:"aw_tallies"`
+	AwUsage   *ebpf.MapSpec `ebpf:"aw_usage"`
 }
 
 // wallVariableSpecs contains global variables before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type wallVariableSpecs struct {
-	Closed          *ebpf.VariableSpec `ebpf:"closed"`
-	ConnectionLimit *ebpf.VariableSpec `ebpf:"connection_limit"`
-	Connections     *ebpf.VariableSpec `ebpf:"connections"`
-	DenialLimit     *ebpf.VariableSpec `ebpf:"denial_limit"`
-	Denials         *ebpf.VariableSpec `ebpf:"denials"`
-	Generation      *ebpf.VariableSpec `ebpf:"generation"`
-	LostDenials     *ebpf.VariableSpec `ebpf:"lost_denials"`
-	LostPasses      *ebpf.VariableSpec `ebpf:"lost_passes"`
-	Sent            *ebpf.VariableSpec `ebpf:"sent"`
-	SentLimit       *ebpf.VariableSpec `ebpf:"sent_limit"`
-	Settings        *ebpf.VariableSpec `ebpf:"settings"`
-	UnusedFlowState *ebpf.VariableSpec `ebpf:"unused_flow_state"`
-	UnusedOutcome   *ebpf.VariableSpec `ebpf:"unused_outcome"`
-	UnusedReport    *ebpf.VariableSpec `ebpf:"unused_report"`
-	UnusedTable     *ebpf.VariableSpec `ebpf:"unused_table"`
+	Closed             *ebpf.VariableSpec `ebpf:"closed"`
+	ConnectionLimit    *ebpf.VariableSpec `ebpf:"connection_limit"`
+	Connections        *ebpf.VariableSpec `ebpf:"connections"`
+	DenialLimit        *ebpf.VariableSpec `ebpf:"denial_limit"`
+	Denials            *ebpf.VariableSpec `ebpf:"denials"`
+	Generation         *ebpf.VariableSpec `ebpf:"generation"`
+	Introduced         *ebpf.VariableSpec `ebpf:"introduced"`
+	LostDenials        *ebpf.VariableSpec `ebpf:"lost_denials"`
+	LostPasses         *ebpf.VariableSpec `ebpf:"lost_passes"`
+	MeteredConnections *ebpf.VariableSpec `ebpf:"metered_connections"`
+	Sent               *ebpf.VariableSpec `ebpf:"sent"`
+	SentLimit          *ebpf.VariableSpec `ebpf:"sent_limit"`
+	Settings           *ebpf.VariableSpec `ebpf:"settings"`
+	Unplaced           *ebpf.VariableSpec `ebpf:"unplaced"`
+	UnusedFlowState    *ebpf.VariableSpec `ebpf:"unused_flow_state"`
+	UnusedOutcome      *ebpf.VariableSpec `ebpf:"unused_outcome"`
+	UnusedReport       *ebpf.VariableSpec `ebpf:"unused_report"`
+	UnusedTable        *ebpf.VariableSpec `ebpf:"unused_table"`
 }
 
 // wallObjects contains all objects after they have been loaded into the kernel.
@@ -374,6 +402,7 @@ type wallMaps struct {
 	AwReports *ebpf.Map `ebpf:"aw_reports"`
 	AwSenders *ebpf.Map `ebpf:"aw_senders"`
 	AwTallies *ebpf.Map `ebpf:"aw_tallies"`
+	AwUsage   *ebpf.Map `ebpf:"aw_usage"`
 }
 
 func (m *wallMaps) Close() error {
@@ -386,6 +415,7 @@ func (m *wallMaps) Close() error {
 		m.AwReports,
 		m.AwSenders,
 		m.AwTallies,
+		m.AwUsage,
 	)
 }
 
@@ -393,21 +423,24 @@ func (m *wallMaps) Close() error {
 //
 // It can be passed to loadWallObjects or ebpf.CollectionSpec.LoadAndAssign.
 type wallVariables struct {
-	Closed          *ebpf.Variable `ebpf:"closed"`
-	ConnectionLimit *ebpf.Variable `ebpf:"connection_limit"`
-	Connections     *ebpf.Variable `ebpf:"connections"`
-	DenialLimit     *ebpf.Variable `ebpf:"denial_limit"`
-	Denials         *ebpf.Variable `ebpf:"denials"`
-	Generation      *ebpf.Variable `ebpf:"generation"`
-	LostDenials     *ebpf.Variable `ebpf:"lost_denials"`
-	LostPasses      *ebpf.Variable `ebpf:"lost_passes"`
-	Sent            *ebpf.Variable `ebpf:"sent"`
-	SentLimit       *ebpf.Variable `ebpf:"sent_limit"`
-	Settings        *ebpf.Variable `ebpf:"settings"`
-	UnusedFlowState *ebpf.Variable `ebpf:"unused_flow_state"`
-	UnusedOutcome   *ebpf.Variable `ebpf:"unused_outcome"`
-	UnusedReport    *ebpf.Variable `ebpf:"unused_report"`
-	UnusedTable     *ebpf.Variable `ebpf:"unused_table"`
+	Closed             *ebpf.Variable `ebpf:"closed"`
+	ConnectionLimit    *ebpf.Variable `ebpf:"connection_limit"`
+	Connections        *ebpf.Variable `ebpf:"connections"`
+	DenialLimit        *ebpf.Variable `ebpf:"denial_limit"`
+	Denials            *ebpf.Variable `ebpf:"denials"`
+	Generation         *ebpf.Variable `ebpf:"generation"`
+	Introduced         *ebpf.Variable `ebpf:"introduced"`
+	LostDenials        *ebpf.Variable `ebpf:"lost_denials"`
+	LostPasses         *ebpf.Variable `ebpf:"lost_passes"`
+	MeteredConnections *ebpf.Variable `ebpf:"metered_connections"`
+	Sent               *ebpf.Variable `ebpf:"sent"`
+	SentLimit          *ebpf.Variable `ebpf:"sent_limit"`
+	Settings           *ebpf.Variable `ebpf:"settings"`
+	Unplaced           *ebpf.Variable `ebpf:"unplaced"`
+	UnusedFlowState    *ebpf.Variable `ebpf:"unused_flow_state"`
+	UnusedOutcome      *ebpf.Variable `ebpf:"unused_outcome"`
+	UnusedReport       *ebpf.Variable `ebpf:"unused_report"`
+	UnusedTable        *ebpf.Variable `ebpf:"unused_table"`
 }
 
 // wallPrograms contains all programs after they have been loaded into the kernel.
@@ -418,6 +451,7 @@ type wallPrograms struct {
 	AwConnect6  *ebpf.Program `ebpf:"aw_connect6"`
 	AwCreate    *ebpf.Program `ebpf:"aw_create"`
 	AwEgress    *ebpf.Program `ebpf:"aw_egress"`
+	AwMeter     *ebpf.Program `ebpf:"aw_meter"`
 	AwPeername4 *ebpf.Program `ebpf:"aw_peername4"`
 	AwPeername6 *ebpf.Program `ebpf:"aw_peername6"`
 	AwRecvmsg4  *ebpf.Program `ebpf:"aw_recvmsg4"`
@@ -432,6 +466,7 @@ func (p *wallPrograms) Close() error {
 		p.AwConnect6,
 		p.AwCreate,
 		p.AwEgress,
+		p.AwMeter,
 		p.AwPeername4,
 		p.AwPeername6,
 		p.AwRecvmsg4,
