@@ -9,6 +9,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/failure"
+	"agentwall/internal/traffic"
 )
 
 // Version is the protocol's version. New fields and kinds of message do not change it, unless a peer that
@@ -41,6 +42,9 @@ type Message struct {
 	Settled   *Answer       `json:"settled,omitempty"` // a Question was answered, by anyone, or timed out
 	Reread    *Empty        `json:"reread,omitempty"`  // read the policy files again
 	Exit      *Exit         `json:"exit,omitempty"`
+
+	// To the client of a run that is recorded.
+	Traffic *traffic.Update `json:"traffic,omitempty"`
 
 	// Requests on a wall's control socket. The client of a run sends Answer too, and gets no Reply.
 	Status  *Empty  `json:"status,omitempty"`
@@ -87,6 +91,7 @@ type Start struct {
 	Learn      bool          `json:"learn,omitempty"`   // tell apart names that share an address, and report allowed look-ups
 	Capture    bool          `json:"capture,omitempty"` // send a Packet for what the egress hook drops
 	Gate       bool          `json:"gate,omitempty"`    // trust the gate's root even if no rule needs it yet
+	Record     bool          `json:"record,omitempty"`  // count what passes, and send Traffic
 	AskNew     bool          `json:"ask_new,omitempty"`
 	Prompts    bool          `json:"prompts,omitempty"` // the client answers Questions
 	Wait       bool          `json:"wait,omitempty"`    // hold requests even when the client does not
@@ -248,4 +253,6 @@ type Status struct {
 	EventsLost uint64   `json:"events_lost"`
 	Pending    int      `json:"pending"`
 	Hidden     []string `json:"hidden,omitempty"` // the host's sockets and socket directories that are out of reach
+
+	Traffic *traffic.Live `json:"traffic,omitempty"` // of a wall that is recorded
 }

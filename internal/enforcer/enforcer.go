@@ -19,6 +19,7 @@ import (
 	"agentwall/internal/gate"
 	"agentwall/internal/gate/approval"
 	"agentwall/internal/gate/trust"
+	"agentwall/internal/traffic"
 	"agentwall/loader"
 	"agentwall/policy"
 )
@@ -77,6 +78,7 @@ type Enforcer struct {
 	budgets  *budgets
 	reporter *reporter
 	ownAddrs ownAddrs
+	traffic  traffic.Table
 	reading  chan struct{} // closed when the kernel's reports are drained
 
 	changing sync.Mutex // held through each change of rules
@@ -90,6 +92,7 @@ func New(config Config) (*Enforcer, error) {
 		Sealed:       config.Sealed,
 		Capture:      start.Capture,
 		ReportPassed: start.Audit || start.LogAllowed || config.Ceiling.Audit,
+		Meter:        start.Record,
 	}
 	e := &Enforcer{config: config, loaded: sync.OnceValues(func() (*loader.Hooks, error) { return loader.Load(hooks) })}
 	go e.loaded() //nolint:errcheck // Attach gets the same result
@@ -147,7 +150,7 @@ func (e *Enforcer) querySender(network string, local, remote netip.AddrPort, id 
 
 // Serve starts on what the wall's processes send: DNS queries, gated connections and the kernel's reports.
 func (e *Enforcer) Serve(approvals *approval.Queue) {
-	e.gate = gate.New(gate.Config{Wall: gateway{e}, Authority: e.subject.Authority, Roots: e.subject.Roots, Approvals: approvals})
+	e.gate = gate.New(gate.Config{Wall: gateway{e}, Authority: e.subject.Authority, Roots: e.subject.Roots, Approvals: approvals, Meter: e.gateMeter()})
 	services := e.hooks.Services()
 	for _, conn := range services.WatcherUDP {
 		go e.watcher.ServeUDP(conn)

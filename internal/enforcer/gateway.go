@@ -46,6 +46,9 @@ func (g gateway) Report(e events.Event) {
 			return
 		}
 	}
+	if g.config.Start.Record && e.Proto == "http" {
+		g.traffic.AddRequest(e)
+	}
 	if g.config.Start.LogAllowed {
 		g.reporter.add(e, from)
 	}

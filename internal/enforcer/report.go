@@ -17,6 +17,8 @@ func (e *Enforcer) onReport(r loader.Report) {
 		log.AddPacket(control.Packet{Time: time.Now(), Length: r.PacketLen, Data: r.Packet})
 	}
 	switch {
+	case r.Outcome == loader.Introduced:
+		e.reporter.processes.of(r.Process) // which remembers
 	case r.Count == 0:
 	case r.Outcome == loader.LostDenials:
 		log.AddLostDenials(r.Count)

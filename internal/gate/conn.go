@@ -11,11 +11,13 @@ import (
 	"net/netip"
 	"os"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"agentwall/events"
 	"agentwall/internal/gate/http1"
 	"agentwall/internal/gate/socket"
+	"agentwall/internal/traffic"
 )
 
 // silence is how long a client may say nothing before the gate takes it to be waiting for the server.
@@ -38,6 +40,8 @@ type conn struct {
 	scheme     string            // of its requests
 	batch      *socket.BatchConn // under its TLS; nil without
 	serverName string            // of its TLS; empty if nameless
+
+	metered atomic.Pointer[traffic.Counter] // where it was last counted
 }
 
 func (g *Gate) serveConn(tcp *net.TCPConn) {

@@ -8,6 +8,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/gate/refusal"
+	"agentwall/internal/traffic"
 	"agentwall/policy"
 )
 
@@ -47,6 +48,7 @@ type exchange struct {
 
 	spool    spool // the body, once a stage has had to read it whole
 	approved bool
+	counter  *traffic.Counter // set by countRequest
 }
 
 // serve takes one request through its stages: parse, decide, approve, and forward, which dials. A stage that stops the

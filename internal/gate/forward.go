@@ -88,7 +88,8 @@ func (x *exchange) send(u *upstream.Conn, header http.Header, mayRetry bool) (an
 	}
 
 	var written atomic.Bool
-	body := &outboundBody{from: x.body}
+	x.countRequest()
+	body := &outboundBody{from: countedReader{x.body, &x.counter.Sent}}
 	response, err := u.RoundTrip(x.outbound(ctx, header, body, &written))
 	if err != nil {
 		switch why, bad := errors.AsType[*refusal.Error](body.failure()); {
@@ -183,6 +184,7 @@ func (b *outboundBody) failure() error {
 // stream passes on a response, each part as soon as it arrives.
 func (x *exchange) stream(response *http.Response, u *upstream.Conn) error {
 	http1.RemoveHopHeaders(response.Header)
+	x.counter.Received.Add(fieldBytes(response.Header))
 	sample := x.sample(response)
 	defer sample.close()
 	if err := x.client.begin(response); err != nil {
@@ -201,6 +203,7 @@ func (x *exchange) stream(response *http.Response, u *upstream.Conn) error {
 			n += more
 		}
 		if n > 0 {
+			x.counter.Received.Add(uint64(n))
 			sample.add(data[:n])
 			if err := x.client.write(buffer[:], n); err != nil {
 				return err
@@ -228,5 +231,5 @@ func (x *exchange) tunnel(ctx context.Context, response *http.Response, offered 
 		x.client.abort()
 		return
 	}
-	x.conn.splice(ctx, client, origin)
+	x.conn.splice(ctx, client, origin, x.counter)
 }

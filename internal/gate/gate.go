@@ -67,6 +67,7 @@ type Config struct {
 	Authority *trust.Authority // nil: the gate cannot terminate TLS
 	Roots     []byte           // a PEM bundle, against which origins are verified
 	Approvals *approval.Queue
+	Meter     Meter // may be nil
 }
 
 // A Gate serves the redirected connections of one wall. It is safe for concurrent use.
@@ -74,6 +75,7 @@ type Gate struct {
 	wall      Wall
 	authority *trust.Authority
 	approvals *approval.Queue
+	meter     Meter
 
 	ctx     context.Context // ends with Close
 	stop    context.CancelFunc
@@ -104,6 +106,7 @@ func New(config Config) *Gate {
 		wall:        config.Wall,
 		authority:   config.Authority,
 		approvals:   config.Approvals,
+		meter:       config.Meter,
 		connections: make(chan struct{}, maxConnections),
 		requests:    make(chan struct{}, maxRequests),
 		origins:     upstream.NewPool(upstream.Direct, config.Roots),

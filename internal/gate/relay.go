@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net"
@@ -14,6 +15,7 @@ import (
 	"agentwall/internal/gate/refusal"
 	"agentwall/internal/gate/socket"
 	"agentwall/internal/gate/upstream"
+	"agentwall/internal/traffic"
 	"agentwall/policy"
 )
 
@@ -140,11 +142,11 @@ func (c *conn) relay(judged *policy.Policy, origin *net.TCPConn, from io.Reader,
 	defer origin.Close()
 	addr := socket.AddrPort(origin.RemoteAddr()).Addr()
 	defer c.gate.track(judged, &flow{cut: c.cut, allowed: func(p *policy.Policy) bool { return allowed(p, addr) }})()
-	c.splice(c.ctx, bufferedConn{c.tcp, from}, origin)
+	c.splice(c.ctx, bufferedConn{c.tcp, from}, origin, c.meter(cmp.Or(c.serverName, c.unlisted)))
 }
 
 // splice copies both ways, passing on each end of input, until both ways have ended, one fails, or ctx is done.
-func (c *conn) splice(ctx context.Context, client bufferedConn, origin io.ReadWriteCloser) {
+func (c *conn) splice(ctx context.Context, client bufferedConn, origin io.ReadWriteCloser, counter *traffic.Counter) {
 	abort := func() {
 		c.reset()
 		origin.Close()
@@ -157,12 +159,12 @@ func (c *conn) splice(ctx context.Context, client bufferedConn, origin io.ReadWr
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
-		if copyStream(origin, client) != nil {
+		if copyStream(origin, countedReader{client, &counter.Sent}) != nil {
 			abort()
 		}
 		socket.CloseWrite(origin)
 	}()
-	if copyStream(client, origin) != nil {
+	if copyStream(client, countedReader{origin, &counter.Received}) != nil {
 		abort()
 	}
 	socket.CloseWrite(client.Conn)

@@ -99,3 +99,18 @@ func ruleLine(rule string, width int, comment string, color bool) string {
 
 // widestColumn is the longest rule that others' comments line up with.
 const widestColumn = 56
+
+// Size words a number of bytes, as in "512 B" or "1.4 MB".
+func Size(bytes uint64) string {
+	if bytes < 1000 {
+		return fmt.Sprintf("%d B", bytes)
+	}
+	size, unit := float64(bytes)/1000, 0
+	for ; size >= 999.5; size /= 1000 {
+		unit++
+	}
+	if size < 9.95 {
+		return fmt.Sprintf("%.1f %cB", size, "kMGTPE"[unit])
+	}
+	return fmt.Sprintf("%.0f %cB", size, "kMGTPE"[unit])
+}

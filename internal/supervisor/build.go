@@ -56,6 +56,9 @@ func (s *supervisor) build(conn *control.Conn) (started control.Message, err err
 		return started, err
 	}
 	s.sweeping.Go(sweep)
+	if start.Record {
+		s.lastTraffic = s.tellTraffic()
+	}
 	start.Policy, start.Roots, start.Command = nil, nil, nil // they can be large
 	return started, nil
 }

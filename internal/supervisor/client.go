@@ -71,15 +71,23 @@ func (c *clientLink) send(m control.Message) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.outbox) < room || m.Exit != nil {
+	if len(c.outbox) < room {
 		c.outbox = append(c.outbox, m)
 		c.wake.Signal()
 	}
 }
 
+// sendSurely is for the last messages, which a full outbox does not drop.
+func (c *clientLink) sendSurely(m control.Message) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.outbox = append(c.outbox, m)
+	c.wake.Signal()
+}
+
 // close sends the last message, and waits until the client has taken it or died.
 func (c *clientLink) close(exit *control.Exit) {
-	c.send(control.Message{Exit: exit})
+	c.sendSurely(control.Message{Exit: exit})
 	c.mu.Lock()
 	c.closed = true
 	c.wake.Signal()

@@ -115,6 +115,7 @@ func (s *supervisor) currentStatus() control.Status {
 	status, summary := s.status, s.log.summary()
 	status.Counters, status.EventsLost = summary.Counters, summary.EventsLost
 	status.Pending = len(s.approvals.Pending())
+	status.Traffic = s.enforcer.LiveTraffic()
 	return status
 }
 

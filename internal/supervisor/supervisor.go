@@ -45,6 +45,7 @@ type supervisor struct {
 	approvals    *approval.Queue
 	registration *registry.Registration
 	log          *eventLog
+	lastTraffic  func() // nil unless the run is recorded
 
 	requests sync.WaitGroup // the control socket and its connections
 	sweeping sync.WaitGroup
@@ -119,6 +120,9 @@ func (s *supervisor) dismantle(flush bool) {
 
 // finish gives the last events and the account of the run to all who listen.
 func (s *supervisor) finish(how workload.Exit, cause error) {
+	if s.lastTraffic != nil {
+		s.lastTraffic()
+	}
 	exit := &control.Exit{Summary: s.log.close()}
 	switch {
 	case exit.Summary.BudgetsExhausted > 0:
