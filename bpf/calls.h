@@ -24,9 +24,10 @@ static __always_inline int deny(struct flow *flow, struct dest *d)
 	return EPERM;
 }
 
-static __always_inline bool unjudged(const struct flow *flow, const struct dest *d)
+/* In a wall that is not sealed, another network namespace may have a way out, even through a listener on its loopback. */
+static __always_inline bool unjudged(const struct flow *flow)
 {
-	return flow->foreign && (settings.sealed || is_loopback(&d->addr));
+	return flow->foreign && settings.sealed;
 }
 
 /* The kernel sends what is addressed to nowhere to the loopback; say so before judging it. */
@@ -44,7 +45,7 @@ static __always_inline int open_stream(struct bpf_sock_addr *ctx, struct flow *f
 	if (verdict & VERDICT_DENIED)
 		return deny(flow, &flow->asked);
 
-	if (is_loopback(&d->addr) && !(verdict & VERDICT_GATE)) {
+	if (!(verdict & VERDICT_GATE) && stays_here(d)) {
 		int owner = listener_owner(ctx, d);
 
 		if (owner == OWNER_WALL) {
@@ -96,11 +97,10 @@ __noinline int on_connect(struct bpf_sock_addr *ctx, struct dest *d)
 		return 0; /* a ping socket: the egress hook judges its packets */
 	flow->asked = *d;
 	flow->actual = *d;
-	if (!flow->foreign)
-		resolve_unspecified(d);
-	if (unjudged(flow, d))
+	if (unjudged(flow))
 		return 0;
 
+	resolve_unspecified(d);
 	flow->asked = *d;
 	q.dest = *d;
 	q.at = bpf_ktime_get_boot_ns();
@@ -138,12 +138,12 @@ __noinline int on_sendmsg(struct bpf_sock_addr *ctx, struct dest *d)
 	if (flow->pid != bpf_get_current_pid_tgid() >> 32)
 		note_process(flow);
 	/* A connected socket that sends with control messages comes here too, with no address. */
-	if (!d->port || unjudged(flow, d))
+	if (!d->port || unjudged(flow))
 		return 0;
 	resolve_unspecified(d);
 	if (d->port == DNS_PORT && !flow->foreign)
 		return redirect(ctx, d, watcher_port(flow, d));
-	if (is_loopback(&d->addr))
+	if (stays_here(d))
 		return 0; /* who receives it depends on the source, which the egress hook sees */
 
 	q.dest = *d;
@@ -163,13 +163,12 @@ static __always_inline bool restore(struct bpf_sock_addr *ctx, struct dest *d, b
 {
 	struct flow *flow = bpf_sk_storage_get(&aw_flows, ctx->sk, NULL, 0);
 
-	if (!flow || flow->foreign)
+	if (!flow || unjudged(flow))
 		return false;
-	if (received && is_loopback(&d->addr)) {
-		if (restore_resolver(flow, d))
-			return true;
+	if (received && is_loopback(&d->addr) && !flow->foreign && restore_resolver(flow, d))
+		return true;
+	if (received && is_local(&d->addr))
 		note_caller(d, bpf_htons(ctx->sk->src_port));
-	}
 	if (!d->port || !same_dest(d, &flow->actual))
 		return false;
 	*d = flow->asked;

@@ -26,18 +26,19 @@ __noinline int on_datagram(struct __sk_buff *skb, struct flow *flow, __u32 proto
 {
 	struct query q = {};
 	struct packet p = {};
-	bool stays = false;
+	bool here, stays = false;
 	__u32 verdict;
 
 	if (!flow || !read_packet(skb, &p, proto))
 		return REFUSE;
 
+	here = skb->ifindex == LOOPBACK_DEVICE && stays_here(&p.to);
 	if (proto == IPPROTO_UDP && flow->state == FLOW_OPEN && same_dest(&p.to, &flow->actual) &&
-	    !is_loopback(&p.to.addr) && (flow->generation == generation || still_allowed(flow)))
+	    !is_loopback(&p.to.addr) && !here && (flow->generation == generation || still_allowed(flow)))
 		return let_out(skb, flow, &flow->asked, &p);
 
-	if (is_loopback(&p.to.addr) && skb->ifindex == LOOPBACK_DEVICE) {
-		if (flow->foreign || proto == IPPROTO_ICMP)
+	if (here) {
+		if (proto == IPPROTO_ICMP)
 			return PERMIT;
 		if (proto == IPPROTO_UDP) {
 			int owner = receiver_owner(skb, &p.from, &p.to);

@@ -1,8 +1,42 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Telling the wall's own loopback listeners from the supervisor's and the host's. */
+/* Telling the wall's own listeners from the supervisor's and the host's. */
 #pragma once
 
-#include "addr.h"
+#include "decide.h"
+
+/* The addresses of the host's interfaces. It may lag behind them, so the egress hook also checks the device. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 1 << 16);
+	__type(key, struct local_key);
+	__type(value, __u32);
+} aw_locals SEC(".maps");
+
+static __always_inline bool is_local(const struct addr *a)
+{
+	struct local_key key = { .prefix_bits = 8 * sizeof(key.addr) };
+
+	__builtin_memcpy(key.addr, a->words, sizeof(key.addr));
+	return is_loopback(a) || bpf_map_lookup_elem(&aw_locals, &key);
+}
+
+/*
+ * Whether a listener of the wall's at d can be called with no rule. Another address of the host's must not be a way
+ * round the rules that deny or gate the same port on loopback.
+ */
+__noinline int stays_here(struct dest *d)
+{
+	struct query q = {};
+
+	if (!d || !is_local(&d->addr))
+		return false;
+	if (is_loopback(&d->addr))
+		return true;
+	q.dest = *d;
+	q.dest.addr = loopback_like(&d->addr);
+	return !(decide(&q) & (VERDICT_DENIED | VERDICT_GATE));
+}
 
 enum owner { OWNER_NOBODY, OWNER_HOST, OWNER_WALL, OWNER_SUPERVISOR };
 

@@ -43,6 +43,7 @@ static __always_inline void tell(struct __sk_buff *skb, const struct flow *flow,
 {
 	struct attempt attempt = { .dest = *dest, .pid = flow->pid, .name = flow->name, .outcome = outcome };
 	struct tally *tally = bpf_map_lookup_elem(&aw_tallies, &attempt);
+	bool passed = outcome == OUTCOME_PASSED || outcome == OUTCOME_CALLED;
 	bool first = !tally;
 	struct report *r;
 
@@ -55,21 +56,21 @@ static __always_inline void tell(struct __sk_buff *skb, const struct flow *flow,
 		__sync_fetch_and_add(&tally->count, 1);
 	}
 	/* After the tally, so that a supervisor that is woken to lift the pause finds the attempt there. */
-	if (outcome != OUTCOME_PASSED && __sync_fetch_and_add(&denials, 1) >= denial_limit && !first)
+	if (!passed && __sync_fetch_and_add(&denials, 1) >= denial_limit && !first)
 		bpf_ringbuf_output(&aw_reports, &outcome, sizeof(outcome), 0);
 	if (!first) {
-		if (!skb || !settings.capture || outcome == OUTCOME_PASSED)
+		if (!skb || !settings.capture || passed)
 			return;
 	}
 
 	r = begin_report(&attempt, flow);
 	if (r) {
 		r->count = first;
-		if (skb && outcome != OUTCOME_PASSED)
+		if (skb && !passed)
 			attach_packet(r, skb);
 		bpf_ringbuf_submit(r, 0);
 	} else if (first) {
-		__u64 *lost = outcome == OUTCOME_PASSED ? &lost_passes : &lost_denials;
+		__u64 *lost = passed ? &lost_passes : &lost_denials;
 
 		tally = bpf_map_lookup_elem(&aw_tallies, &attempt);
 		__sync_fetch_and_add(tally ? &tally->count : lost, 1);

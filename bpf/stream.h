@@ -135,6 +135,27 @@ __noinline int dialled_segment(struct __sk_buff *skb, struct flow *flow)
 	return p.flags & TCP_RST && !p.payload_len;
 }
 
+/* A listener of the wall's may answer any process of the host's. */
+__noinline int answer_locally(struct __sk_buff *skb, struct flow *flow, struct packet *p)
+{
+	struct query q = {};
+	__u32 verdict;
+
+	if (!flow || !p)
+		return REFUSE;
+	q.dest = p->from;
+	verdict = decide(&q);
+	if (!(p->flags & TCP_ACK) || verdict & VERDICT_DENIED) {
+		tell_packet(skb, flow, &p->from, OUTCOME_DENIED);
+		return REFUSE;
+	}
+	/* On a gated port the caller may be the gate. */
+	if (settings.report_passed && p->flags & TCP_SYN && !(verdict & VERDICT_GATE) &&
+	    receiver_owner(skb, &p->from, &p->to) == OWNER_HOST)
+		tell_packet(skb, flow, &p->from, OUTCOME_CALLED);
+	return PERMIT;
+}
+
 /* A segment of a listener, of a connection that one accepted or, if older is set, of one made before the hooks. */
 __noinline int other_segment(struct __sk_buff *skb, struct flow *flow, __u32 older)
 {
@@ -146,13 +167,8 @@ __noinline int other_segment(struct __sk_buff *skb, struct flow *flow, __u32 old
 	if (p.flags & TCP_RST && !p.payload_len)
 		return PERMIT;
 
-	if (is_loopback(&p.to.addr) && skb->ifindex == LOOPBACK_DEVICE) {
-		q.dest = p.from;
-		if (flow->foreign || (p.flags & TCP_ACK && !(decide(&q) & VERDICT_DENIED)))
-			return PERMIT;
-		tell_packet(skb, flow, &p.from, OUTCOME_DENIED);
-		return REFUSE;
-	}
+	if (skb->ifindex == LOOPBACK_DEVICE && (is_loopback(&p.to.addr) || (!older && stays_here(&p.from))))
+		return answer_locally(skb, flow, &p);
 
 	/* With no protocol and no port, only a rule for the whole address matches. */
 	q.dest.addr = p.to.addr;

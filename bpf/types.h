@@ -62,6 +62,11 @@ struct grant {
 	__u8 pad[7];
 };
 
+struct local_key {
+	__u32 prefix_bits;
+	__be32 addr[4];
+};
+
 /* The length comes first, so that no name is a prefix of another and a match is exact. */
 struct name_key {
 	__u32 prefix_bits;
@@ -115,6 +120,7 @@ enum outcome {
 	OUTCOME_CUT,
 	OUTCOME_SENT_SPENT,
 	OUTCOME_CONNECTIONS_SPENT,
+	OUTCOME_CALLED,
 	OUTCOME_INTRODUCED,
 };
 

@@ -28,6 +28,16 @@ func (h *Hooks) InUse() (map[netip.Addr]bool, error) {
 	return used, nil
 }
 
+// NamesInUse returns the TLS server names that the wall's open connections were let through under.
+func (h *Hooks) NamesInUse() (map[string]bool, error) {
+	connections, err := h.diag.connections(unix.IPPROTO_TCP, h.objects.AwFlows.FD())
+	used := map[string]bool{}
+	for _, c := range connections {
+		used[h.names.text(c.flow.Name)] = true
+	}
+	return used, err
+}
+
 // Cut ends the TCP connections that the last Replace revoked, and returns how many there were.
 func (h *Hooks) Cut() (int, error) {
 	h.mu.Lock()
@@ -55,6 +65,9 @@ func (h *Hooks) allows(c connection) bool {
 		if peer.Addr.addr().IsLoopback() {
 			peer.Port = c.ID.SourcePort
 			return h.decide(peer).DeniedUntil == 0
+		}
+		if flow.Pid != 0 && h.staysHere(peer.Addr.addr(), c.ID.SourcePort) {
+			return true
 		}
 		if flow.Pid != 0 { // otherwise it is older than the hooks, and may have been dialled
 			peer.Proto, peer.Port = 0, 0

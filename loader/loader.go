@@ -3,6 +3,7 @@ package loader
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"sync"
 
 	"github.com/cilium/ebpf/ringbuf"
@@ -37,6 +38,7 @@ type Hooks struct {
 	table       *table
 	generations uint32
 	names       names
+	locals      map[netip.Addr]bool
 }
 
 // Load verifies the programs for the caller's network namespace. They filter nothing until Attach.

@@ -35,6 +35,7 @@ const (
 	SentSpent        = Outcome(wallOutcomeOUTCOME_SENT_SPENT)        // the sent budget ran out, and the wall has shut itself
 	ConnectionsSpent = Outcome(wallOutcomeOUTCOME_CONNECTIONS_SPENT) // the connections budget ran out, and the wall has shut itself
 	Introduced       = Outcome(wallOutcomeOUTCOME_INTRODUCED)        // only with Config.Meter: Usage will name this thread, which now lives
+	Called           = Outcome(wallOutcomeOUTCOME_CALLED)            // only with Config.ReportPassed: a process outside connected to our listener at Dest
 	LostDenials      = Outcome(254)                                  // Count attempts were denied, and nothing else is known of them
 	LostPasses       = Outcome(255)                                  // Count attempts passed, or DNS questions overran the watcher, and nothing else is known
 )
@@ -67,7 +68,7 @@ const (
 func (h *Hooks) Reports(deliver func(Report)) error {
 	r := &reporter{Hooks: h, meter: rate.NewLimiter(reportRate, reportBurst), deliver: func(report Report) {
 		deliver(report)
-		if !slices.Contains([]Outcome{Passed, LostPasses, SentSpent, ConnectionsSpent}, report.Outcome) {
+		if !slices.Contains([]Outcome{Passed, Called, LostPasses, SentSpent, ConnectionsSpent}, report.Outcome) {
 			h.deliveredDenials(report.Count)
 		}
 	}}

@@ -122,6 +122,12 @@ type wallHello struct {
 	_           [4]byte
 }
 
+type wallLocalKey struct {
+	_          structs.HostLayout
+	PrefixBits uint32
+	Addr       [4]uint32
+}
+
 type wallNameKey struct {
 	_          structs.HostLayout
 	PrefixBits uint32
@@ -143,7 +149,8 @@ const (
 	wallOutcomeOUTCOME_CUT               wallOutcome = 8
 	wallOutcomeOUTCOME_SENT_SPENT        wallOutcome = 9
 	wallOutcomeOUTCOME_CONNECTIONS_SPENT wallOutcome = 10
-	wallOutcomeOUTCOME_INTRODUCED        wallOutcome = 11
+	wallOutcomeOUTCOME_CALLED            wallOutcome = 11
+	wallOutcomeOUTCOME_INTRODUCED        wallOutcome = 12
 )
 
 type wallReport struct {
@@ -244,6 +251,7 @@ const (
 	wallMapAwFlows            = "aw_flows"
 	wallMapAwGrants           = "aw_grants"
 	wallMapAwHellos           = "aw_hellos"
+	wallMapAwLocals           = "aw_locals"
 	wallMapAwNames            = "aw_names"
 	wallMapAwReports          = "aw_reports"
 	wallMapAwSenders          = "aw_senders"
@@ -343,6 +351,7 @@ type wallMapSpecs struct {
 	AwFlows   *ebpf.MapSpec `ebpf:"aw_flows"`
 	AwGrants  *ebpf.MapSpec `ebpf:"aw_grants"`
 	AwHellos  *ebpf.MapSpec `ebpf:"aw_hellos"`
+	AwLocals  *ebpf.MapSpec `ebpf:"aw_locals"`
 	AwNames   *ebpf.MapSpec `ebpf:"aw_names"`
 	AwReports *ebpf.MapSpec `ebpf:"aw_reports"`
 	AwSenders *ebpf.MapSpec `ebpf:"aw_senders"`
@@ -398,6 +407,7 @@ type wallMaps struct {
 	AwFlows   *ebpf.Map `ebpf:"aw_flows"`
 	AwGrants  *ebpf.Map `ebpf:"aw_grants"`
 	AwHellos  *ebpf.Map `ebpf:"aw_hellos"`
+	AwLocals  *ebpf.Map `ebpf:"aw_locals"`
 	AwNames   *ebpf.Map `ebpf:"aw_names"`
 	AwReports *ebpf.Map `ebpf:"aw_reports"`
 	AwSenders *ebpf.Map `ebpf:"aw_senders"`
@@ -411,6 +421,7 @@ func (m *wallMaps) Close() error {
 		m.AwFlows,
 		m.AwGrants,
 		m.AwHellos,
+		m.AwLocals,
 		m.AwNames,
 		m.AwReports,
 		m.AwSenders,

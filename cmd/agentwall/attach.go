@@ -27,6 +27,7 @@ func attachCommand() *cli.Command {
 		Usage:     "wall an existing cgroup or systemd slice, in the foreground (root)",
 		ArgsUsage: "(--cgroup PATH | --slice NAME)",
 		Description: `The cgroup stays closed after attach ends, until agentwall detach. A new attach takes over.
+A container's cgroup is walled in its own network namespace, with its own resolver.
 Rules that need the TLS gate, and unix: rules, are refused.
 
 Examples:
@@ -35,6 +36,8 @@ Examples:
 		Flags: append(append([]cli.Flag{
 			&cli.StringFlag{Name: "cgroup", Usage: "wall the cgroup at `PATH`, and all below it", TakesFile: true},
 			&cli.StringFlag{Name: "slice", Usage: "wall the systemd slice `NAME`, even before it starts"},
+			&cli.StringFlag{Name: "netns", Usage: "serve the network namespace at `PATH` (default: that of the cgroup's processes)", TakesFile: true},
+			&cli.StringFlag{Name: "resolv-conf", Usage: "take name servers and search domains from `FILE` (default: what those processes see)", TakesFile: true},
 			&cli.BoolFlag{Name: "closed", Usage: "allow nothing, unless it is walled already, and exit at once"},
 		}, policyFlags()...), wallFlags()...),
 		Action: runAttach,
@@ -68,6 +71,11 @@ func runAttach(c *cli.Context) error {
 	if c.Bool("closed") {
 		return target.Close()
 	}
+	var unserved int
+	options.Network, unserved, err = target.Network(attach.Choice{Netns: c.String("netns"), ResolvConf: c.String("resolv-conf"), Slice: c.IsSet("slice")})
+	if err != nil {
+		return err
+	}
 	if err := target.Prepare(); err != nil {
 		return err
 	}
@@ -82,6 +90,9 @@ func runAttach(c *cli.Context) error {
 	options.Cgroup, options.Name = target.Dir, target.Name
 	options.Ready = func() {
 		say("%s\nagentwall: wall %s is up around %s; it stays until: agentwall detach %[2]s", attachCaveat, target.Name, target.Dir)
+		if unserved > 0 {
+			say("agentwall: warning: %d of its processes are in another network namespace, where no name will resolve; --netns chooses the one to serve", unserved)
+		}
 		if target.Empty() {
 			say("agentwall: no process is in it yet")
 		}

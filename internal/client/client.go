@@ -25,12 +25,14 @@ import (
 	"agentwall/internal/control/registry"
 	"agentwall/internal/failure"
 	"agentwall/internal/linux/footprint"
+	"agentwall/internal/linux/netns"
 )
 
 // Options describe one wall, around either a Command or a Cgroup.
 type Options struct {
 	Command []string
-	Cgroup  string // root only
+	Cgroup  string         // root only
+	Network *netns.Network // the Cgroup's, if it is not the host's
 	Name    string
 	User    string // root only; under sudo the default is the invoking user
 

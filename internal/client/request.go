@@ -93,6 +93,9 @@ func (r *run) compose() (err error) {
 	if r.AskNew && !q.start.Prompts && !r.Wait {
 		r.console.warn("--ask-new has nobody to ask, so every answer is no; add --approver or --wait-for-approval")
 	}
+	if n := r.Network; n != nil {
+		q.start.Network = &control.Network{Namespace: q.add(n.Namespace), ResolvConf: n.ResolvConf, Hosts: n.Hosts}
+	}
 	if r.Command == nil {
 		return nil
 	}

@@ -81,7 +81,8 @@ type Start struct {
 	Name    string   `json:"name,omitempty"` // empty: the first free one of w1, w2…
 	Policy  []Source `json:"policy"`
 	Command *Command `json:"command,omitempty"`
-	Cgroup  string   `json:"cgroup,omitempty"` // root only: a directory of the cgroup2 mount
+	Cgroup  string   `json:"cgroup,omitempty"`  // root only: a directory of the cgroup2 mount
+	Network *Network `json:"network,omitempty"` // the Cgroup's, if it is not the host's
 
 	// Roots is a PEM bundle of the roots that the user trusts. It is sent when the wall may gate TLS.
 	Roots []byte `json:"roots,omitempty"`
@@ -97,6 +98,14 @@ type Start struct {
 	Wait       bool          `json:"wait,omitempty"`    // hold requests even when the client does not
 	AskTimeout time.Duration `json:"ask_timeout"`
 	PinGrace   time.Duration `json:"pin_grace"`
+}
+
+// A Network is a network namespace with the text of its resolver's files. Those are not read again, since the walled
+// programs may be able to write them, and could then have an allowed name lead anywhere.
+type Network struct {
+	Namespace  FileIndex `json:"namespace"`
+	ResolvConf []byte    `json:"resolv_conf"`
+	Hosts      []byte    `json:"hosts"`
 }
 
 // A Source is policy text with the name that errors cite.

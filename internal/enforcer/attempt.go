@@ -14,8 +14,9 @@ import (
 
 // The reasons that come from the wall's state rather than from its policy.
 const (
-	reasonTableFull policy.Reason = "table_full"
-	reasonInbound   policy.Reason = "inbound"
+	reasonTableFull     policy.Reason = "table_full"
+	reasonInbound       policy.Reason = "inbound"
+	reasonOutsideCaller policy.Reason = "outside_caller"
 )
 
 const expiredDetail = "the client kept the address past its TTL and the grace period; a longer --pin-grace allows that"

@@ -50,11 +50,11 @@ type Ending struct {
 
 // A Subject is what the rules are enforced on. The workload supplies it.
 type Subject struct {
-	Cgroup                *os.File
-	ResolvConf, HostsFile string
-	Authority             *trust.Authority // nil unless the subject's programs trust the gate
-	Roots                 []byte           // what they trust besides, as a PEM bundle
-	Sockets               []Socket         // those of the host's that they can reach
+	Cgroup    *os.File
+	Resolver  dnswatch.Resolver
+	Authority *trust.Authority // nil unless the subject's programs trust the gate
+	Roots     []byte           // what they trust besides, as a PEM bundle
+	Sockets   []Socket         // those of the host's that they can reach
 }
 
 // A Log takes what happens in a wall. No method may block.
@@ -119,13 +119,15 @@ func (e *Enforcer) Attach(subject Subject, log Log) (err error) {
 	e.subject = subject
 	e.budgets = newBudgets(e.hooks, log, e.config.End)
 	e.reporter = &reporter{log: log, budgets: e.budgets}
+	if err := e.ownAddrs.follow(e.hooks.SetLocal); err != nil {
+		return err
+	}
 	e.pins = pins.New(pins.Config{
 		Kernel: e.hooks, Grace: start.PinGrace, Now: loader.Now, Own: e.ownAddrs.has, Apart: start.Learn,
 		Resolve: names{e}.resolveAllowed,
 	})
 	e.watcher, err = dnswatch.New(dnswatch.Config{
-		Policy: names{e}, Sender: e.querySender,
-		ResolvConf: subject.ResolvConf, HostsFile: subject.HostsFile, HostsChanges: dnswatch.Changes(subject.HostsFile),
+		Policy: names{e}, Sender: e.querySender, Resolver: subject.Resolver, HostsChanges: dnswatch.Changes(subject.Resolver.Hosts.Path),
 	})
 	if err != nil {
 		return err
@@ -190,6 +192,7 @@ func (e *Enforcer) Close() {
 	if e.gate != nil {
 		e.gate.Close()
 	}
+	e.ownAddrs.close()
 	if e.watcher != nil {
 		e.watcher.Close()
 	}

@@ -29,6 +29,12 @@ func (e *Enforcer) onReport(r loader.Report) {
 		e.budgets.runOut("sent")
 	case r.Outcome == loader.ConnectionsSpent:
 		e.budgets.runOut("connections")
+	case r.Outcome == loader.Called:
+		if e.config.Start.LogAllowed {
+			e.reporter.add(events.Event{
+				Type: events.Allow, Reason: string(reasonOutsideCaller), Proto: "tcp", Addr: r.Dest.Addr(), Port: r.Dest.Port(), Count: r.Count,
+			}, r.Process)
+		}
 	case r.Outcome == loader.Passed:
 		event, decision := e.attempt(r).whyPassed(e.Rules())
 		if decision.Audit {

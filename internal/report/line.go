@@ -101,6 +101,8 @@ func process(e events.Event) string {
 
 func verb(e events.Event) string {
 	switch {
+	case e.Reason == "outside_caller":
+		return "answering at"
 	case e.Reason == "inbound":
 		return "answering"
 	case e.URL != "":
@@ -147,6 +149,8 @@ func why(reason string) string {
 		return "nobody answered in time"
 	case "inbound":
 		return "no rule allows that peer"
+	case "outside_caller":
+		return "a process outside the wall called it"
 	case "table_full":
 		return "the wall's table of addresses is full"
 	default:

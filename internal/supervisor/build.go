@@ -13,6 +13,7 @@ import (
 	"agentwall/internal/gate/approval"
 	"agentwall/internal/linux/cgroup"
 	"agentwall/internal/linux/creds"
+	"agentwall/internal/linux/netns"
 	"agentwall/internal/supervisor/workload"
 	"agentwall/loader"
 )
@@ -65,6 +66,11 @@ func (s *supervisor) build(conn *control.Conn) (started control.Message, err err
 
 // raise is the part of a start that needs root. It leaves the hooks on the workload's cgroup.
 func (s *supervisor) raise(start *control.Start) (err error) {
+	if network := s.workload.Network(); network != nil {
+		if err := netns.Join(network); err != nil {
+			return err
+		}
+	}
 	s.enforcer, err = enforcer.New(enforcer.Config{
 		Start: start, Ceiling: s.terms.ceiling, MaxPolicyBytes: s.terms.maxPolicyBytes, Sealed: s.workload.Sealed(), End: s.end,
 	})

@@ -42,11 +42,11 @@ type stamp struct {
 	changed  unix.Timespec
 }
 
-func follow[T any](path string, parse func(string) T) *followed[T] {
-	f := &followed[T]{path: path, parse: parse, seed: maphash.MakeSeed()}
+func follow[T any](file File, parse func(string) T) *followed[T] {
+	f := &followed[T]{path: file.Path, parse: parse, seed: maphash.MakeSeed()}
 	f.refresh()
 	if f.value.Load() == nil {
-		f.set("")
+		f.set(file.Text)
 	}
 	return f
 }
@@ -62,6 +62,9 @@ func (f *followed[T]) fresh() T {
 
 // refresh keeps the last value if the file cannot be read for now.
 func (f *followed[T]) refresh() {
+	if f.path == "" {
+		return
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var st unix.Stat_t
@@ -117,7 +120,7 @@ const (
 	mostSearch  = 32
 )
 
-func parseResolvConf(text string) resolvConf {
+func parseResolvConf(text, hostname string) resolvConf {
 	conf := resolvConf{ndots: 1}
 	var search []string
 	for line := range strings.Lines(text) {
@@ -147,7 +150,6 @@ func parseResolvConf(text string) resolvConf {
 		conf.servers = []netip.AddrPort{netip.AddrPortFrom(loopback()[0], 53)}
 	}
 	if search == nil {
-		hostname, _ := os.Hostname() // without one there is nothing to search
 		_, domain, _ := strings.Cut(hostname, ".")
 		search = []string{domain}
 	}

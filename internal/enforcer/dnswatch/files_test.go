@@ -80,7 +80,7 @@ func TestMountOverAFileIsSeen(t *testing.T) {
 	under, over := filepath.Join(dir, "under"), filepath.Join(dir, "over")
 	write(t, under, "old")
 	write(t, over, "new")
-	f := follow(under, func(text string) string { return text })
+	f := follow(File{Path: under}, func(text string) string { return text })
 	runtime.LockOSThread() // for good: the thread ends with the test, and its namespace with it
 	must(t, unix.Unshare(unix.CLONE_NEWNS))
 	must(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
@@ -112,8 +112,8 @@ func TestQuestionsSeeTheFilesAsTheyAre(t *testing.T) {
 }
 
 func TestParseResolvConf(t *testing.T) {
-	conf := parseResolvConf("; note\r\nnameserver 192.0.2.1 # first\r\nnameserver nonsense\nnameserver 2001:db8::1\n" +
-		"domain old.test\nsearch\tCorp.Test. . other.test\noptions edns0 ndots:99\n")
+	conf := parseResolvConf("; note\r\nnameserver 192.0.2.1 # first\r\nnameserver nonsense\nnameserver 2001:db8::1\n"+
+		"domain old.test\nsearch\tCorp.Test. . other.test\noptions edns0 ndots:99\n", "")
 	if got := fmt.Sprint(conf.servers, conf.search, conf.ndots); got != "[192.0.2.1:53 [2001:db8::1]:53] [corp.test other.test] 15" {
 		t.Error(got)
 	}
@@ -122,7 +122,7 @@ func TestParseResolvConf(t *testing.T) {
 func FuzzFiles(f *testing.F) {
 	f.Add("nameserver ::1\nsearch a b\noptions ndots:2\n192.0.2.1 a.test B\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		if conf := parseResolvConf(text); len(conf.servers) == 0 || len(conf.servers) > mostServers || conf.ndots < 0 {
+		if conf := parseResolvConf(text, ""); len(conf.servers) == 0 || len(conf.servers) > mostServers || conf.ndots < 0 {
 			t.Errorf("%+v", conf)
 		}
 		for name, listed := range parseHosts(text) {

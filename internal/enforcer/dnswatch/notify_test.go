@@ -43,7 +43,7 @@ func TestHostsFileIsReadOnNoticeAndWithout(t *testing.T) {
 		nobody := func(string, netip.AddrPort, netip.AddrPort, uint16) (events.Process, bool) {
 			return events.Process{}, false
 		}
-		w, err := New(Config{Policy: j, ResolvConf: path + ".none", HostsFile: path, HostsChanges: changes, Sender: nobody})
+		w, err := New(Config{Policy: j, Resolver: Resolver{Hosts: File{Path: path}}, HostsChanges: changes, Sender: nobody})
 		must(t, err)
 		defer w.Close()
 		for text, pass := range map[string]func(){

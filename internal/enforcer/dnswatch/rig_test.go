@@ -187,7 +187,7 @@ func newRig(t testing.TB, j *fakePolicy, conf string) *rig {
 		write(t, r.conf, conf)
 	}
 	var err error
-	r.Watcher, err = New(Config{Policy: j, ResolvConf: r.conf, HostsFile: r.hosts, Sender: func(_ string, _, _ netip.AddrPort, id uint16) (events.Process, bool) {
+	r.Watcher, err = New(Config{Policy: j, Resolver: Resolver{ResolvConf: File{Path: r.conf}, Hosts: File{Path: r.hosts}}, Sender: func(_ string, _, _ netip.AddrPort, id uint16) (events.Process, bool) {
 		return events.Process{PID: 1}, id != strangerID
 	}})
 	if err != nil {

@@ -58,11 +58,25 @@ type Policy interface {
 	Hosts(map[string][]netip.Addr)
 }
 
+// A Resolver is how the wall's programs find names when there is no wall.
+type Resolver struct {
+	ResolvConf, Hosts File
+	Hostname          string // empty if it is not known
+}
+
+// A File is followed at Path, where it may be missing, now or later. With no Path it holds Text for good.
+type File struct{ Path, Text string }
+
+// Machine returns the Resolver of this process's own namespaces.
+func Machine() Resolver {
+	hostname, _ := os.Hostname()
+	return Resolver{ResolvConf: File{Path: "/etc/resolv.conf"}, Hosts: File{Path: "/etc/hosts"}, Hostname: hostname}
+}
+
 // Config sets up a Watcher.
 type Config struct {
 	Policy Policy
-	// ResolvConf and HostsFile default to the system's. Either file may be missing, now or later.
-	ResolvConf, HostsFile string
+	Resolver
 	// HostsChanges is from Changes. Without it the hosts file is looked at more often.
 	HostsChanges <-chan os.Signal
 	// Sender names the process behind a datagram (proto "udp"; id is its first two bytes, or 0) or a connection ("tcp").
@@ -116,15 +130,17 @@ func New(c Config) (*Watcher, error) {
 		denials:     rate.NewLimiter(denialRate, denialBurst),
 	}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
-	w.conf = follow(cmp.Or(c.ResolvConf, "/etc/resolv.conf"), parseResolvConf)
-	w.hosts = follow(cmp.Or(c.HostsFile, "/etc/hosts"), func(text string) map[string][]netip.Addr {
+	w.conf = follow(c.ResolvConf, func(text string) resolvConf { return parseResolvConf(text, c.Hostname) })
+	w.hosts = follow(c.Hosts, func(text string) map[string][]netip.Addr {
 		hosts := parseHosts(text)
 		c.Policy.Hosts(hosts)
 		return hosts
 	})
 	w.exchange = newUpstream(w.ctx, w.conf.fresh).exchange
 	w.searches = newSearches(w.admit, w.allowed)
-	w.tasks.Go(func() { w.followHosts(c.HostsChanges) })
+	if c.Hosts.Path != "" {
+		w.tasks.Go(func() { w.followHosts(c.HostsChanges) })
+	}
 	return w, nil
 }
 

@@ -287,8 +287,8 @@ func FuzzHandle(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, message, fromUpstream []byte) {
 		j := &fakePolicy{rules: []string{"site.test"}}
-		w := &Watcher{policy: j, ctx: t.Context(), waiting: make(chan struct{}, 1), hosts: follow("", parseHosts)}
-		w.conf = follow("", func(string) resolvConf { return parseResolvConf("search corp.test\noptions ndots:3") })
+		w := &Watcher{policy: j, ctx: t.Context(), waiting: make(chan struct{}, 1), hosts: follow(File{}, parseHosts)}
+		w.conf = follow(File{}, func(string) resolvConf { return parseResolvConf("search corp.test\noptions ndots:3", "") })
 		w.searches, w.denials = newSearches(w.admit, w.allowed), rate.NewLimiter(denialRate, denialBurst)
 		defer w.searches.flush()
 		first := true

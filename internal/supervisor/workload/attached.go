@@ -1,18 +1,39 @@
 package workload
 
 import (
+	"errors"
+	"os"
+
 	"agentwall/internal/control"
 	"agentwall/internal/enforcer"
+	"agentwall/internal/enforcer/dnswatch"
 	"agentwall/internal/linux/cgroup"
 )
 
 // attached is the workload of `agentwall attach`: a cgroup that someone else made, and whose processes outlive the wall.
 type attached struct {
-	path   string
-	owner  control.Identity
-	cgroup *cgroup.Cgroup
+	path     string
+	owner    control.Identity
+	network  *os.File
+	resolver dnswatch.Resolver
+	cgroup   *cgroup.Cgroup
 }
 
+func newAttached(r Request) (Workload, error) {
+	a := &attached{path: r.Start.Cgroup, owner: r.Caller, resolver: dnswatch.Machine()}
+	n := r.Start.Network
+	if n == nil {
+		return a, nil
+	}
+	if n.Namespace < 0 || int(n.Namespace) >= len(r.Files) {
+		return nil, errors.New("the network namespace was not sent")
+	}
+	a.network = r.Files[n.Namespace]
+	a.resolver = dnswatch.Resolver{ResolvConf: dnswatch.File{Text: string(n.ResolvConf)}, Hosts: dnswatch.File{Text: string(n.Hosts)}}
+	return a, nil
+}
+
+func (a *attached) Network() *os.File       { return a.network }
 func (a *attached) Owner() control.Identity { return a.owner }
 
 func (a *attached) Prepare(status *control.Status, _ *enforcer.Rules) (subject enforcer.Subject, err error) {
@@ -20,7 +41,7 @@ func (a *attached) Prepare(status *control.Status, _ *enforcer.Rules) (subject e
 		return subject, err
 	}
 	status.Cgroup = a.cgroup.Path()
-	return enforcer.Subject{Cgroup: a.cgroup.File(), ResolvConf: resolvConf, HostsFile: hostsFile}, nil
+	return enforcer.Subject{Cgroup: a.cgroup.File(), Resolver: a.resolver}, nil
 }
 
 func (a *attached) Walled(name string) error { return a.cgroup.Mark(name) }

@@ -8,6 +8,7 @@ import (
 
 	"agentwall/internal/control"
 	"agentwall/internal/enforcer"
+	"agentwall/internal/enforcer/dnswatch"
 	"agentwall/internal/failure"
 	"agentwall/internal/gate/trust"
 	"agentwall/internal/jail"
@@ -30,6 +31,7 @@ type command struct {
 
 func (c *command) Owner() control.Identity { return c.owner }
 func (c *command) Exited() <-chan Exit     { return c.exited }
+func (*command) Network() *os.File         { return nil }
 func (*command) Sealed() bool              { return true }
 func (*command) Walled(string) error       { return nil } // its cgroup was marked when it was made
 
@@ -37,7 +39,7 @@ func (*command) Walled(string) error       { return nil } // its cgroup was mark
 func (c *command) Prepare(status *control.Status, rules *enforcer.Rules) (enforcer.Subject, error) {
 	start := c.Request.Start
 	spec := jail.Spec{Command: start.Command, Files: c.Files, User: c.owner}
-	subject := enforcer.Subject{ResolvConf: resolvConf, HostsFile: hostsFile, Roots: start.Roots}
+	subject := enforcer.Subject{Resolver: dnswatch.Machine(), Roots: start.Roots}
 	var environ []string
 	for _, entry := range spec.Command.Env {
 		environ = append(environ, string(entry))

@@ -1,5 +1,5 @@
 // Package workload is what a wall is put round: a command that it starts, or a cgroup that exists already. A workload
-// supplies the cgroup, the resolver's files and the lifetime. It runs in the supervisor.
+// supplies the cgroup, the network namespace, the resolver and the lifetime. It runs in the supervisor.
 package workload
 
 import (
@@ -10,15 +10,14 @@ import (
 	"agentwall/internal/failure"
 )
 
-// The resolver's files, as the supervisor sees them.
-const resolvConf, hostsFile = "/etc/resolv.conf", "/etc/hosts"
-
 // A Workload is walled in this order: Prepare, Walled, Start, perhaps Stop, and Close.
 type Workload interface {
 	// Owner is who may control the wall, and whose rights the supervisor keeps.
 	Owner() control.Identity
 	// Sealed reports whether the wall makes the cgroup, and removes it. No socket in it is then older than the hooks.
 	Sealed() bool
+	// Network is the network namespace that the supervisor must join before Prepare, or nil to stay in its own.
+	Network() *os.File
 	// Prepare makes or opens the cgroup, and describes it in status. No code of the user's runs before Start.
 	Prepare(status *control.Status, rules *enforcer.Rules) (enforcer.Subject, error)
 	// Walled is called once the hooks are attached, and is the last call that is made as root.
@@ -58,7 +57,7 @@ func New(r Request) (Workload, error) {
 	case asked == nil && r.Caller.UID != 0:
 		return nil, &failure.Error{Message: "only root may wall an existing cgroup", Hint: "use sudo"}
 	case asked == nil:
-		return &attached{path: r.Start.Cgroup, owner: r.Caller}, nil
+		return newAttached(r)
 	case asked.User == nil:
 		return &command{Request: r, owner: r.Caller}, nil
 	case r.Caller.UID != 0:
