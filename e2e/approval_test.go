@@ -96,6 +96,7 @@ func TestGuardApprover(t *testing.T) {
 	want := control.Question{
 		ID: got.ID, Wall: "w", Method: "PUT", URL: "https://office.test/orders/7?notify=1", Body: "status=Shipped", BodyBytes: 14,
 		Process: events.Process{PID: approved.PID, Comm: "curl"},
+		Preview: "status=Shipped", Asked: got.Asked, Deadline: got.Asked.Add(2 * time.Minute),
 	}
 	if got != want || got.ID == "" || got.PID == 0 || len(judge.Received(lab.Request)) != 2 {
 		t.Errorf("the approver read %+v, want %+v, and was run for %v", got, want, judge.Received(lab.Request))

@@ -13,6 +13,7 @@ type Type string
 // The types of event.
 const (
 	Deny      Type = "deny"      // an attempt was blocked or, with Audit, would have been
+	Held      Type = "held"      // a question was raised
 	Approved  Type = "approved"  // a held request was let through
 	Refused   Type = "refused"   // a held request was not
 	Budget    Type = "budget"    // a budget or a max ran out
@@ -48,6 +49,8 @@ type Event struct {
 	Rule string `json:"rule,omitempty"`
 	// NearMiss is an allowed target that differs little from the denied one.
 	NearMiss string `json:"near_miss,omitempty"`
+	// ID is the question that a Held event raises.
+	ID string `json:"id,omitempty"`
 	// Detail adds a few words for a person. Programs should not parse it.
 	Detail string `json:"detail,omitempty"`
 }

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,31 +15,43 @@ import (
 )
 
 func approveCommand() *cli.Command {
-	return answerCommand("approve", "let one held request through", true)
+	return &cli.Command{
+		Name:        "approve",
+		Usage:       "let held requests through",
+		ArgsUsage:   "ID…",
+		Description: "agentwall pending lists the IDs.\n\nExample:\n  agentwall approve w1-k3x9qa",
+		Flags:       []cli.Flag{&cli.BoolFlag{Name: "standing", Usage: "also pass like requests, for the rest of the run"}},
+		Action: func(c *cli.Context) error {
+			return answerEach(c, control.Answer{Approve: true, Standing: c.Bool("standing")})
+		},
+	}
 }
 
 func refuseCommand() *cli.Command {
-	return answerCommand("refuse", "turn one held request away", false)
+	return &cli.Command{
+		Name:        "refuse",
+		Usage:       "turn held requests away",
+		ArgsUsage:   "ID…",
+		Description: "agentwall pending lists the IDs.\n\nExample:\n  agentwall refuse --reason 'open a pull request instead' w1-k3x9qa",
+		Flags:       []cli.Flag{&cli.StringFlag{Name: "reason", Usage: "tell the agent `TEXT`"}},
+		Action:      func(c *cli.Context) error { return answerEach(c, control.Answer{Reason: c.String("reason")}) },
+	}
 }
 
-func answerCommand(name, usage string, approve bool) *cli.Command {
-	return &cli.Command{
-		Name:        name,
-		Usage:       usage,
-		ArgsUsage:   "ID",
-		Description: "agentwall pending lists the IDs.\n\nExample:\n  agentwall " + name + " w1-k3x9qa",
-		Action: func(c *cli.Context) error {
-			if err := wantArgs(c, 1, 1); err != nil {
-				return err
-			}
-			id := c.Args().First()
-			wall, err := holderOf(id)
-			if err == nil {
-				_, err = tellWall(wall, control.Message{Answer: &control.Answer{ID: id, Approve: approve}})
-			}
-			return err
-		},
+// answerEach gives one answer to each ID, and goes on past one that is no longer waiting.
+func answerEach(c *cli.Context, answer control.Answer) error {
+	if err := cmp.Or(wantArgs(c, 1, -1), wantFlagsFirst(c)); err != nil {
+		return err
 	}
+	var failed []error
+	for _, answer.ID = range c.Args().Slice() {
+		wall, err := holderOf(answer.ID)
+		if err == nil {
+			_, err = tellWall(wall, control.Message{Answer: &answer})
+		}
+		failed = append(failed, err)
+	}
+	return errors.Join(failed...)
 }
 
 // holderOf finds the wall that holds a request. An ID is the wall's name, a dash and a random suffix, but root sees

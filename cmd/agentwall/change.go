@@ -73,6 +73,9 @@ func printChange(c *cli.Context, reply *control.Reply) {
 	if len(reply.Added)+len(reply.Removed) == 0 {
 		fmt.Fprintln(c.App.Writer, "no change")
 	}
+	if reply.Released > 0 {
+		fmt.Fprintf(c.App.Writer, "released %d held\n", reply.Released)
+	}
 	switch {
 	case reply.Cut == 1:
 		fmt.Fprintln(c.App.Writer, "cut 1 connection")

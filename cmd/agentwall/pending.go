@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"agentwall/internal/control"
+	"agentwall/internal/control/registry"
 	"agentwall/internal/report"
 	"agentwall/internal/textenc"
 )
@@ -17,26 +19,28 @@ func pendingCommand() *cli.Command {
 		Name:      "pending",
 		Usage:     "list the requests that wait for your approval",
 		ArgsUsage: "[WALL]",
-		Description: `Examples:
+		Description: `With --follow it goes on until the wall ends or, with no WALL, until interrupted.
+
+Examples:
   agentwall pending
-  agentwall pending --json`,
-		Flags: []cli.Flag{&cli.BoolFlag{Name: "json", Usage: "print a JSON array"}},
+  agentwall pending --follow --json`,
+		Flags: []cli.Flag{
+			&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, Usage: "wait for more"},
+			&cli.BoolFlag{Name: "json", Usage: "print a JSON array; with --follow, an object a line"},
+		},
 		Action: func(c *cli.Context) error {
 			if err := wantArgs(c, 0, 1); err != nil {
 				return err
 			}
-			replies, err := askWalls(c.Args().First(), control.Message{Pending: &control.Empty{}})
-			if err != nil && len(replies) == 0 {
+			questions, err := openQuestions(c.Args().First())
+			switch {
+			case err != nil && len(questions) == 0:
 				return err
-			}
-			questions := []control.Question{}
-			for _, r := range replies {
-				questions = append(questions, r.Pending...)
-			}
-			if c.Bool("json") {
+			case c.Bool("follow"):
+				return followQuestions(c)
+			case c.Bool("json"):
 				return errors.Join(err, textenc.WriteJSON(c.App.Writer, questions))
-			}
-			if len(questions) == 0 {
+			case len(questions) == 0:
 				fmt.Fprintln(c.App.ErrWriter, "agentwall: nothing is waiting")
 			}
 			for _, q := range questions {
@@ -47,21 +51,60 @@ func pendingCommand() *cli.Command {
 	}
 }
 
+// openQuestions returns those of the named wall or, with no name, of all the caller's.
+func openQuestions(wall string) ([]control.Question, error) {
+	replies, err := askWalls(wall, control.Message{Pending: &control.Empty{}})
+	questions := []control.Question{}
+	for _, r := range replies {
+		questions = append(questions, r.Pending...)
+	}
+	return questions, err
+}
+
+// followQuestions prints each question once. It polls, since a wall of an older agentwall raises no held event.
+func followQuestions(c *cli.Context) error {
+	var shown map[string]bool
+	for ; ; time.Sleep(250 * time.Millisecond) {
+		questions, err := openQuestions(c.Args().First())
+		if registry.Ended(err) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		open := map[string]bool{}
+		for _, q := range questions {
+			open[q.ID] = true
+			switch {
+			case shown[q.ID]:
+			case !c.Bool("json"):
+				printQuestion(c.App.Writer, q)
+			default:
+				if err := textenc.WriteJSON(c.App.Writer, q); err != nil {
+					return err
+				}
+			}
+		}
+		shown = open
+	}
+}
+
 func printQuestion(w io.Writer, q control.Question) {
 	line := func(text string) { fmt.Fprintln(w, report.Escape(text)) }
-	if q.URL == "" {
-		line(fmt.Sprintf("%s  %s:%d  from %s[%d]", q.ID, q.Host, q.Port, q.Comm, q.PID))
-		line("    approving adds: " + q.Hint)
-		return
+	head := fmt.Sprintf("%s  %s  from %s[%d]", q.ID, report.Subject(q), q.Comm, q.PID)
+	if waited := report.Waited(q, time.Now()); waited != "" {
+		head += "  " + waited
 	}
-	line(fmt.Sprintf("%s  %s %s  from %s[%d]", q.ID, q.Method, q.URL, q.Comm, q.PID))
+	line(head)
+	if q.URL == "" {
+		line("    approving adds: " + q.Hint)
+	}
 	if q.Upgrade != "" {
 		line("    approving opens a whole " + q.Upgrade + " session")
 	}
 	switch {
 	case q.BodyBytes > int64(len(q.Body)):
-		line(fmt.Sprintf("    body, the first %d of %d bytes: %s", len(q.Body), q.BodyBytes, q.Body))
+		line(fmt.Sprintf("    body, the first %d of %d bytes: %s", len(q.Body), q.BodyBytes, report.Body(q)))
 	case q.Body != "":
-		line(fmt.Sprintf("    body, %d bytes: %s", q.BodyBytes, q.Body))
+		line(fmt.Sprintf("    body, %d bytes: %s", q.BodyBytes, report.Body(q)))
 	}
 }

@@ -3,10 +3,12 @@ package client
 import (
 	"fmt"
 	"io"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/term"
 	"golang.org/x/time/rate"
 
 	"agentwall/events"
@@ -23,10 +25,11 @@ type console struct {
 	relay  atomic.Pointer[terminal.Relay] // set while standard error is the terminal that it relays
 	midRow atomic.Bool                    // the command left the cursor after some text
 	queue  chan func()
+	bells  *rate.Limiter
 }
 
 func newConsole(w io.Writer, quiet bool) *console {
-	c := &console{w: w, colour: terminal.Colour(w), quiet: quiet, queue: make(chan func(), 1024)}
+	c := &console{w: w, colour: terminal.Colour(w), quiet: quiet, queue: make(chan func(), 1024), bells: rate.NewLimiter(1, 1)}
 	go func() {
 		for write := range c.queue {
 			write()
@@ -52,6 +55,17 @@ func (c *console) print(line string) {
 func (c *console) note(text string) {
 	if !c.quiet {
 		c.print("agentwall: " + report.Escape(text))
+	}
+}
+
+// ring sounds the bell if standard error is a terminal, at most once a second.
+func (c *console) ring() {
+	if f, ok := c.w.(*os.File); !ok || !term.IsTerminal(int(f.Fd())) || !c.bells.Allow() {
+		return
+	}
+	select {
+	case c.queue <- func() { fmt.Fprint(c.w, "\a") }:
+	default:
 	}
 }
 
@@ -102,7 +116,7 @@ func newEventPrinter(console *console, allowed bool) *eventPrinter {
 }
 
 func (p *eventPrinter) Write(e events.Event) error {
-	if e.Type == events.Allow && !p.allowed {
+	if e.Type == events.Allow && !p.allowed || e.Type == events.Held { // a question announces itself
 		return nil
 	}
 	p.mu.Lock()

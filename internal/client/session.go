@@ -85,6 +85,7 @@ func (r *run) ask(q control.Question) {
 			what = fmt.Sprintf("%s:%d", q.Host, q.Port)
 		}
 		r.console.note(fmt.Sprintf("%s is held; see agentwall pending, then: agentwall approve %s", what, q.ID))
+		r.console.ring()
 	}
 }
 

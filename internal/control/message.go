@@ -205,12 +205,20 @@ type Question struct {
 	Port      uint16 `json:"port,omitempty"`
 	Hint      string `json:"hint,omitempty"`
 	events.Process
+
+	Preview  string    `json:"preview,omitempty"` // Body for a person: decoded, with passwords masked
+	Asked    time.Time `json:"asked,omitzero"`
+	Deadline time.Time `json:"deadline,omitzero"`
 }
 
 // An Answer settles a Question.
 type Answer struct {
 	ID      string `json:"id"`
 	Approve bool   `json:"approve,omitempty"`
+	// Standing makes a yes hold for like requests too, until the wall ends or is disarmed.
+	Standing bool `json:"standing,omitempty"`
+	// Reason is told to the client whose request is refused.
+	Reason string `json:"reason,omitempty"`
 }
 
 // Exit ends a run. By then the wall is gone and every event has been sent.
@@ -246,6 +254,7 @@ type Reply struct {
 	Added    []string `json:"added,omitempty"`
 	Removed  []string `json:"removed,omitempty"`
 	Cut      int      `json:"cut,omitempty"`
+	Released int      `json:"released,omitempty"` // held requests that the change let through
 	Warnings []string `json:"warnings,omitempty"`
 }
 

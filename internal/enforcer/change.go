@@ -54,6 +54,7 @@ func (e *Enforcer) change(what string, edit func(*Rules)) (*control.Reply, error
 	}
 	reply.Warnings = append(reply.Warnings, without(warnings(next.own), warnings(old.own))...)
 	e.reporter.log.Add(events.Event{Type: events.Policy, Detail: describeChange(what, reply)})
+	reply.Released = e.gate.Release()
 	return reply, nil
 }
 

@@ -25,8 +25,10 @@ func (g gateway) Caller(local, remote netip.AddrPort) (gate.Caller, bool) {
 func (g gateway) Policy() *policy.Policy { return g.policy() }
 
 func (g gateway) Accept(ctx context.Context, name, rule string) error {
-	if _, err := g.AddRule(rule, true); err != nil {
-		return err
+	if rule != "" {
+		if _, err := g.AddRule(rule, true); err != nil {
+			return err
+		}
 	}
 	return names(g).resolve(ctx, name)
 }

@@ -28,6 +28,12 @@ type namePort struct {
 	port uint16
 }
 
+// An offer is the rule that a question about a name would add, and the attempt that raised it.
+type offer struct {
+	proto, rule string
+	decide      func(*policy.Policy) policy.Decision
+}
+
 // askable reports whether only the lack of a rule stands in the way. Audit lifts exactly that: not a deny, nor the
 // ceiling.
 func askable(p *policy.Policy, decide func(*policy.Policy) policy.Decision) bool {
@@ -38,8 +44,9 @@ func askable(p *policy.Policy, decide func(*policy.Policy) policy.Decision) bool
 // askAboutName puts an unlisted name to the operator, if that is all that stops this request.
 func (x *exchange) askAboutName() {
 	described := x.describe(netip.Addr{})
-	if askable(x.gate.wall.Policy(), func(p *policy.Policy) policy.Decision { return p.Request(described) }) {
-		x.conn.askNew(x.ctx, "http", "allow "+x.origin(), x.client.left())
+	decide := func(p *policy.Policy) policy.Decision { return p.Request(described) }
+	if askable(x.gate.wall.Policy(), decide) {
+		x.conn.askNew(x.ctx, offer{"http", "allow " + x.origin(), decide}, x.client.left())
 	}
 }
 
@@ -47,7 +54,8 @@ func (x *exchange) askAboutName() {
 func (c *conn) askAboutDial(tls bool) {
 	dial := policy.Dial{Proto: policy.TCP, Host: c.unlisted, Port: c.caller.Asked.Port(), TLS: tls}
 	p := c.gate.wall.Policy()
-	if !askable(p, func(p *policy.Policy) policy.Decision { return p.Connect(dial) }) {
+	decide := func(p *policy.Policy) policy.Decision { return p.Connect(dial) }
+	if !askable(p, decide) {
 		return
 	}
 	proto, rule := "tcp", p.Connect(dial).Hint
@@ -57,16 +65,16 @@ func (c *conn) askAboutDial(tls bool) {
 	c.readWithin(0)
 	w := socket.StartWatch(c.tcp, unix.POLLRDHUP, make(chan struct{}))
 	defer w.Stop()
-	c.askNew(c.ctx, proto, rule, w.Fired)
+	c.askNew(c.ctx, offer{proto, rule, decide}, w.Fired)
 }
 
 // askNew waits until the one question about this name and port has been answered, or the client has left. The
 // question outlives the client, which may well give up before a person answers, and then try again.
-func (c *conn) askNew(ctx context.Context, proto, rule string, left <-chan struct{}) {
+func (c *conn) askNew(ctx context.Context, o offer, left <-chan struct{}) {
 	names, key := &c.gate.names, namePort{c.unlisted, c.caller.Asked.Port()}
 	names.mu.Lock()
 	answered := names.asked[key]
-	if answered == nil && len(names.asked) < maxNames && rule != "" && c.gate.begin() {
+	if answered == nil && len(names.asked) < maxNames && o.rule != "" && c.gate.begin() {
 		if names.asked == nil {
 			names.asked = make(map[namePort]chan struct{})
 		}
@@ -75,7 +83,7 @@ func (c *conn) askNew(ctx context.Context, proto, rule string, left <-chan struc
 		go func() {
 			defer c.gate.running.Done()
 			defer close(answered)
-			if c.putName(proto, rule) == approval.Full { // it was never put, so it may be later
+			if c.putName(o) == approval.Full { // it was never put, so it may be later
 				names.mu.Lock()
 				defer names.mu.Unlock()
 				delete(names.asked, key)
@@ -92,15 +100,27 @@ func (c *conn) askNew(ctx context.Context, proto, rule string, left <-chan struc
 	}
 }
 
-func (c *conn) putName(proto, rule string) approval.Outcome {
+func (c *conn) putName(o offer) approval.Outcome {
 	g := c.gate
-	question := control.Question{Host: c.unlisted, Port: c.caller.Asked.Port(), Hint: rule, Process: c.caller.Process}
-	outcome := g.approvals.Hold(g.ctx, question, nil)
-	e := c.event(events.Refused, proto, c.unlisted)
-	e.Hint = rule
+	question := control.Question{Host: c.unlisted, Port: c.caller.Asked.Port(), Hint: o.rule, Process: c.caller.Process}
+	result := g.approvals.Hold(g.ctx, approval.Case{
+		Question: question,
+		Allowed:  func() bool { return o.decide(g.wall.Policy()).Action != policy.Deny },
+		Raised: func(id string) {
+			e := c.event(events.Held, o.proto, c.unlisted)
+			e.ID, e.Hint = id, o.rule
+			g.wall.Report(e)
+		},
+	})
+	outcome := result.Outcome
+	e := c.event(events.Refused, o.proto, c.unlisted)
+	e.Hint, e.Detail = o.rule, result.Reason
+	if outcome == approval.Released {
+		e.Hint, e.Reason = "", string(outcome) // the operator's own rule does, and it may be the narrower
+	}
 	if outcome.Yes() {
 		e.Type = events.Approved
-		if err := g.wall.Accept(g.ctx, c.unlisted, rule); err != nil {
+		if err := g.wall.Accept(g.ctx, c.unlisted, e.Hint); err != nil {
 			e.Detail = err.Error()
 		}
 	} else {

@@ -52,7 +52,7 @@ type Wall interface {
 	Caller(local, remote netip.AddrPort) (Caller, bool)
 	// Policy returns the current policy: the same pointer until it changes.
 	Policy() *policy.Policy
-	// Accept adds a rule for the rest of the run and resolves the name, so that Routes.To works for it.
+	// Accept adds a rule, unless it is empty, for the rest of the run and resolves the name, so that Routes.To works for it.
 	Accept(ctx context.Context, name, rule string) error
 	// Spend counts one request, just before it goes upstream. False means that a budget is exhausted, which the
 	// wall reports.
@@ -164,6 +164,9 @@ func (g *Gate) Recheck() int {
 	g.origins.CloseIdle()
 	return g.flows.recheck(g.wall.Policy())
 }
+
+// Release lets through the held requests that the current policy allows, and returns their number.
+func (g *Gate) Release() int { return g.approvals.Release() }
 
 // Linger waits, for at most limit, until every connection has ended by itself. Once the clients have exited, that lets
 // what they wrote last reach its origin.

@@ -3,6 +3,7 @@ package gate
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 
@@ -10,6 +11,7 @@ import (
 	"agentwall/internal/control"
 	"agentwall/internal/gate/approval"
 	"agentwall/internal/gate/refusal"
+	"agentwall/internal/report/preview"
 	"agentwall/policy"
 )
 
@@ -33,7 +35,18 @@ func (x *exchange) hold(body *spool) bool {
 		return p.Request(described).Action != policy.Deny
 	}})()
 
-	outcome := x.gate.approvals.Hold(ctx, x.question(body), &described)
+	question := x.question(body)
+	result := x.gate.approvals.Hold(ctx, approval.Case{
+		Question: question, Request: &described,
+		Like:    fmt.Sprintf("%q", []string{x.decision.Rule, question.Method, question.URL, question.Upgrade}),
+		Allowed: func() bool { return x.gate.wall.Policy().Request(described).Action == policy.Allow },
+		Raised: func(id string) {
+			e := x.event(events.Held)
+			e.ID, e.Rule = id, x.decision.Rule
+			x.gate.wall.Report(e)
+		},
+	})
+	outcome := result.Outcome
 	if !outcome.Yes() && errors.Is(context.Cause(ctx), errRevoked) {
 		outcome = outcomeRevoked
 	}
@@ -45,10 +58,14 @@ func (x *exchange) hold(body *spool) bool {
 	if outcome != approval.Approved {
 		e.Reason = string(outcome)
 	}
-	e.Rule = x.decision.Rule
+	e.Rule, e.Detail = x.decision.Rule, result.Reason
 	x.gate.wall.Report(e)
 	if !x.approved {
-		x.block(http.StatusForbidden, policy.Reason(outcome), "it needs the operator's approval, and "+explain(outcome), operatorOnly)
+		cause := "it needs the operator's approval, and " + explain(outcome)
+		if result.Reason != "" {
+			cause += fmt.Sprintf(", with the words %q", result.Reason)
+		}
+		x.block(http.StatusForbidden, policy.Reason(outcome), cause, operatorOnly)
 	}
 	return x.approved
 }
@@ -97,6 +114,9 @@ func (x *exchange) question(body *spool) control.Question {
 	q := control.Question{
 		Method: x.method, URL: x.origin() + x.path, Body: body.start(), BodyBytes: body.size,
 		Upgrade: x.upgrade, Process: x.conn.caller.Process,
+	}
+	if start := decompress(body.memory, strings.ToLower(x.header.Get("Content-Encoding"))); len(start) > 0 {
+		q.Preview = preview.Body(x.header.Get("Content-Type"), start[:min(len(start), shownBody)], len(start) > shownBody)
 	}
 	if x.hasQuery {
 		q.URL += "?" + x.query

@@ -47,6 +47,8 @@ func describe(e events.Event, color bool) string {
 	}
 
 	switch {
+	case e.Type == events.Held:
+		b.WriteString("; to answer: " + green.paint("agentwall approve "+brief(e.ID), color))
 	case e.Hint == "":
 	case e.Type == events.Deny || e.Type == events.Refused:
 		b.WriteString("; to permit: " + green.paint(cut(Escape(e.Hint), longestLine), color))
@@ -147,6 +149,10 @@ func why(reason string) string {
 		return "the answer was no"
 	case "timeout":
 		return "nobody answered in time"
+	case "standing":
+		return "a like request was approved for the rest of the run"
+	case "released":
+		return "a rule now allows it"
 	case "inbound":
 		return "no rule allows that peer"
 	case "outside_caller":

@@ -76,7 +76,9 @@ func (w *webhook) Write(e events.Event) error {
 	}
 	room := mostQueued
 	if e.Type == events.Deny || e.Type == events.Untrusted {
-		room -= mostQueued / 10 // kept for budgets, refusals and changes of policy
+		room -= mostQueued / 10 // kept for questions, budgets, refusals and changes of policy
+	} else if e.Type == events.Held {
+		room -= mostQueued / 20
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
+	"agentwall/internal/report"
 )
 
 // A Choice is the operator's answer to a question.
@@ -88,7 +89,7 @@ func (r *Relay) advancePrompt(now time.Time) {
 	case !p.shown && (now.After(p.deafUntil) || now.Sub(p.opened) > quietPatience):
 		p.shown = true
 		r.drawPrompt()
-		r.emit(notification(os.Getenv, "approval needed: "+subject(p.queue[0])))
+		r.emit(notification(os.Getenv, "approval needed: "+report.Subject(p.queue[0])))
 	}
 }
 

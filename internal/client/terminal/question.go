@@ -12,13 +12,6 @@ const labelWidth = len("  Process  ")
 
 func offersAlways(q control.Question) bool { return q.URL == "" && q.Hint != "" }
 
-func subject(q control.Question) string {
-	if q.URL == "" {
-		return fmt.Sprintf("%s:%d", report.Escape(q.Host), q.Port)
-	}
-	return report.Escape(q.Method + " " + q.URL)
-}
-
 func invitation(q control.Question) string {
 	if offersAlways(q) {
 		return "Allow it? Type y, n or always, then Enter: "
@@ -55,10 +48,10 @@ func describe(q control.Question, waiting, rows, cols int, colour bool) []string
 
 	room := rows - 8
 	if q.URL == "" {
-		field("Host", subject(q), room/2)
+		field("Host", report.Subject(q), room/2)
 		field("Rule", report.Escape(q.Hint), room/2)
 	} else {
-		field("Request", subject(q), room*2/3)
+		field("Request", report.Subject(q), room*2/3)
 		if q.Upgrade != "" {
 			field("Upgrade", report.Escape(q.Upgrade)+": all that follows passes, both ways", 2)
 		}
@@ -72,7 +65,7 @@ func describe(q control.Question, waiting, rows, cols int, colour bool) []string
 			size += ", of which this is the start"
 		}
 		if q.Body != "" {
-			field("Body", report.Escape(q.Body), room+1-len(out))
+			field("Body", report.Body(q), room+1-len(out))
 		}
 		field("Size", size, 2)
 	}

@@ -21,7 +21,12 @@ import (
 
 var errEnded = errors.New("the wall has ended")
 
-// Ended reports whether an error from Entry.Dial, or from that connection, means that the wall is no longer running.
+// absent is a failure that Ended knows.
+type absent struct{ error }
+
+func (a absent) Unwrap() []error { return []error{a.error, errEnded} }
+
+// Ended reports whether an error from Find or Entry.Dial, or from that connection, means that the wall is no longer running.
 func Ended(err error) bool {
 	return errors.Is(err, errEnded) || errors.Is(err, io.EOF) || errors.Is(err, unix.ECONNRESET)
 }
@@ -146,7 +151,7 @@ func (reg registry) find(caller uint32, target string) (*control.Conn, error) {
 	}
 	switch len(names) {
 	case 0:
-		return nil, &failure.Error{Message: fmt.Sprintf("no wall named %.80q is running", target), Hint: "agentwall status lists your walls"}
+		return nil, absent{&failure.Error{Message: fmt.Sprintf("no wall named %.80q is running", target), Hint: "agentwall status lists your walls"}}
 	case 1:
 		return found, nil
 	}

@@ -49,11 +49,12 @@ func (q *Queue) Arm(a control.Arm) error {
 	return nil
 }
 
-// Disarm drops every arm that has not been spent.
+// Disarm drops every arm that has not been spent, and every standing approval.
 func (q *Queue) Disarm() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.arms = nil
+	clear(q.standing)
 }
 
 // spendArm uses up the oldest arm that matches. The caller holds q.mu.

@@ -2,6 +2,7 @@ package approval
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -30,7 +31,7 @@ func TestEachWayToEnd(t *testing.T) {
 			ctx, withdraw := context.WithCancel(t.Context())
 			defer withdraw()
 			outcome := make(chan Outcome)
-			go func() { outcome <- q.Hold(ctx, control.Question{Method: "POST"}, nil) }()
+			go func() { outcome <- q.Hold(ctx, Case{Question: control.Question{Method: "POST"}}).Outcome }()
 			synctest.Wait()
 			open := q.Pending()[0]
 			if !strings.HasPrefix(open.ID, "my-wall-") || open.Wall != "my-wall" || open.Method != "POST" {
@@ -55,7 +56,7 @@ func TestLimitAndClose(t *testing.T) {
 		q := New(Config{Hold: true})
 		outcomes := make(chan Outcome)
 		for range MaxPending + 1 {
-			go func() { outcomes <- q.Hold(t.Context(), control.Question{}, nil) }()
+			go func() { outcomes <- q.Hold(t.Context(), Case{}).Outcome }()
 		}
 		if got := <-outcomes; got != Full {
 			t.Errorf("past the limit: %s", got)
@@ -66,7 +67,7 @@ func TestLimitAndClose(t *testing.T) {
 				t.Fatalf("on closing: %s", got)
 			}
 		}
-		if got := q.Hold(t.Context(), control.Question{}, nil); got != Withdrawn {
+		if got := q.Hold(t.Context(), Case{}).Outcome; got != Withdrawn {
 			t.Errorf("after closing: %s", got)
 		}
 	})
@@ -82,7 +83,7 @@ func TestArm(t *testing.T) {
 		}
 		want := func(what string, r *policy.Request, want Outcome) {
 			t.Helper()
-			if got := q.Hold(t.Context(), control.Question{}, r); got != want {
+			if got := q.Hold(t.Context(), Case{Request: r}).Outcome; got != want {
 				t.Errorf("%s: %s, want %s", what, got, want)
 			}
 		}
@@ -116,7 +117,7 @@ func TestArmUnderARace(t *testing.T) {
 		var all sync.WaitGroup
 		for range 16 {
 			all.Go(func() {
-				if q.Hold(t.Context(), control.Question{}, request("POST", "/")).Yes() {
+				if q.Hold(t.Context(), Case{Request: request("POST", "/")}).Outcome.Yes() {
 					passed.Add(1)
 				}
 			})
@@ -125,4 +126,36 @@ func TestArmUnderARace(t *testing.T) {
 			t.Fatalf("one arm passed %d requests", passed.Load())
 		}
 	}
+}
+
+func TestStandingApprovalCoversOnlyItsLike(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := New(Config{Hold: true})
+		got := make([]Outcome, 5)
+		for i, like := range []string{"push a", "", "push a", "push b", ""} {
+			go func() { got[i] = q.Hold(t.Context(), Case{Like: like}).Outcome }()
+			synctest.Wait()
+		}
+		for _, open := range q.Pending()[:2] {
+			if err := q.Answer(control.Answer{ID: open.ID, Approve: true, Standing: true}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		later := q.Hold(t.Context(), Case{Like: "push a"}).Outcome
+		q.Disarm()
+		disarmed := q.Hold(t.Context(), Case{Like: "push a"}).Outcome
+		synctest.Wait()
+		want := []Outcome{Approved, Approved, Standing, TimedOut, TimedOut, Standing, TimedOut}
+		if got := append(got, later, disarmed); !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}
+
+func TestAChangeJustBeforeTheQuestionReleasesIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		if got := New(Config{Hold: true}).Hold(t.Context(), Case{Allowed: func() bool { return true }}); got.Outcome != Released {
+			t.Errorf("got %+v", got)
+		}
+	})
 }
