@@ -20,6 +20,7 @@ const (
 	Untrusted Type = "untrusted" // a gated response addresses an agent
 	Policy    Type = "policy"    // the running policy changed
 	Lost      Type = "lost"      // Count events could not be recorded
+	Warning   Type = "warning"   // the wall got in the way of allowed work; Detail has the remedy
 	Allow     Type = "allow"     // an attempt passed; reported only on request
 )
 

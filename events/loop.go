@@ -125,7 +125,7 @@ func (q *queue) push(e Event) {
 	switch e.Type {
 	case Allow:
 		room = allowRoom
-	case Deny, Untrusted, Held:
+	case Deny, Untrusted, Held, Warning:
 		room = denyRoom
 	default:
 	}

@@ -3,7 +3,6 @@ package enforcer
 import (
 	"context"
 	"net/netip"
-	"net/url"
 
 	"agentwall/events"
 	"agentwall/internal/gate"
@@ -24,6 +23,25 @@ func (g gateway) Caller(local, remote netip.AddrPort) (gate.Caller, bool) {
 
 func (g gateway) Policy() *policy.Policy { return g.policy() }
 
+func (g gateway) Trial() *policy.Policy { return g.Rules().trial }
+
+func (g gateway) LookUp(ctx context.Context, name string) (opened []netip.Addr) {
+	if g.policy().Lookup(name).Action == policy.Deny {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
+	defer cancel()
+	addrs, ttl, err := g.watcher.Resolve(ctx, name)
+	if err != nil {
+		return nil
+	}
+	shown, _ := names(g).Pin(name, addrs, ttl, events.Process{}) // it reports its own failure
+	for _, addr := range shown {
+		opened = append(opened, g.pins.Origin(addr, 0).Real)
+	}
+	return opened
+}
+
 func (g gateway) Accept(ctx context.Context, name, rule string) error {
 	if rule != "" {
 		if _, err := g.AddRule(rule, true); err != nil {
@@ -36,34 +54,7 @@ func (g gateway) Accept(ctx context.Context, name, rule string) error {
 func (g gateway) Spend(limits []policy.Limit) bool { return g.budgets.spendRequest(limits) }
 
 func (g gateway) Report(e events.Event) {
-	from := events.Process{PID: e.PID, Comm: e.Comm}
-	if e.Type != events.Allow {
-		g.reporter.add(e, from)
-		return
+	if e.Type != events.Allow || g.config.Start.LogAllowed {
+		g.reporter.add(e, events.Process{PID: e.PID, Comm: e.Comm})
 	}
-	if trial := g.Rules().trial; trial != nil {
-		if decision := decideEvent(trial, e); decision.Reason == policy.Ceiling {
-			decision.Audit = true
-			g.reporter.deny(e, from, decision)
-			return
-		}
-	}
-	if g.config.Start.Record && e.Proto == "http" {
-		g.traffic.AddRequest(e)
-	}
-	if g.config.Start.LogAllowed {
-		g.reporter.add(e, from)
-	}
-}
-
-// decideEvent judges what an event of the gate's describes. The values of its query are gone by then.
-func decideEvent(p *policy.Policy, e events.Event) policy.Decision {
-	target, err := url.Parse(e.URL)
-	if e.Proto != "http" || err != nil {
-		return p.Connect(policy.Dial{Proto: policy.TCP, Host: e.Host, Addr: e.Addr, Port: e.Port, TLS: e.Proto == "tls"})
-	}
-	return p.Request(policy.Request{
-		Method: e.Method, Scheme: target.Scheme, Host: target.Hostname(), Addr: e.Addr, Port: e.Port,
-		Path: target.EscapedPath(), Query: target.RawQuery, HasQuery: target.RawQuery != "",
-	})
 }

@@ -1,8 +1,6 @@
 package gate
 
 import (
-	"crypto/tls"
-	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -10,6 +8,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/gate/refusal"
+	"agentwall/internal/gate/upstream"
 	"agentwall/policy"
 )
 
@@ -98,27 +97,18 @@ func (x *exchange) block(status int, reason policy.Reason, cause, advice string)
 	x.answer(status, blockedHeader, string(reason), text)
 }
 
-// fail answers a request whose origin failed. sent says whether the origin may have seen it.
-func (x *exchange) fail(err error, sent bool) {
-	kind, cause, advice := "origin_unreachable", "the server could not be reached", "The request was not sent."
-	if _, bad := errors.AsType[*tls.CertificateVerificationError](err); bad {
-		kind, cause = "origin_certificate", "the server's certificate is not trusted"
-	} else if sent {
-		kind, cause, advice = "origin_failed", "the server failed", "The request was sent once, and may have taken effect."
-	}
-	text := fmt.Sprintf("agentwall allowed %s, but %s: %v.\n%s\n", x.subject(), cause, err, advice)
-	x.answer(http.StatusBadGateway, errorHeader, kind, text)
-}
-
 // answer sends a response of the gate's own.
 func (x *exchange) answer(status int, name, value, text string) {
-	err := x.client.begin(&http.Response{StatusCode: status, ContentLength: int64(len(text)), Header: http.Header{
+	response := &http.Response{StatusCode: status, ContentLength: int64(len(text)), Header: http.Header{
 		name:                     {value},
 		"Content-Type":           {"text/plain; charset=utf-8"},
 		"Content-Length":         {strconv.Itoa(len(text))},
 		"Cache-Control":          {"no-store"},
 		"X-Content-Type-Options": {"nosniff"},
-	}})
+	}}
+	// A client that has lost its origin connects afresh, and so looks the name up again.
+	response.Close = value == originUnreachable
+	err := x.client.begin(&upstream.Response{Response: response})
 	if err == nil && x.method != http.MethodHead {
 		buffer := make([]byte, len(text)+2*framingRoom)
 		err = x.client.write(buffer, copy(buffer[framingRoom:], text))

@@ -17,6 +17,7 @@ import (
 	"agentwall/events"
 	"agentwall/internal/gate/http1"
 	"agentwall/internal/gate/socket"
+	"agentwall/internal/gate/upstream"
 	"agentwall/internal/traffic"
 )
 
@@ -36,6 +37,8 @@ type conn struct {
 	cut    context.CancelCauseFunc
 
 	unlisted string // the name that the address stands for, if the operator is to be asked about it
+
+	link *upstream.Link // to the origins of its requests
 
 	scheme     string            // of its requests
 	batch      *socket.BatchConn // under its TLS; nil without

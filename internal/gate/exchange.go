@@ -7,13 +7,15 @@ import (
 	"slices"
 
 	"agentwall/events"
+	"agentwall/internal/gate/http1"
 	"agentwall/internal/gate/refusal"
+	"agentwall/internal/gate/upstream"
 	"agentwall/internal/traffic"
 	"agentwall/policy"
 )
 
 // framingRoom is the space that a client may use before and after the bytes given to write.
-const framingRoom = 16
+const framingRoom = http1.ChunkRoom
 
 // A client is the side of an exchange that faces the wall, in one version of HTTP. Only inform and abort may be
 // called concurrently with the others.
@@ -21,12 +23,12 @@ type client interface {
 	// inform sends a 1xx response, unless the final one has begun.
 	inform(status int, header http.Header)
 	// begin sends a response's head, write the n bytes of its body at buffer[framingRoom:], and end its trailer.
-	// Nothing is held back for what may follow.
-	begin(response *http.Response) error
+	// Nothing is held back for what has yet to arrive.
+	begin(response *upstream.Response) error
 	write(buffer []byte, n int) error
 	end(trailer http.Header) error
 	// upgrade sends a 101 response and gives up the connection.
-	upgrade(response *http.Response) (bufferedConn, error)
+	upgrade(response *upstream.Response) (bufferedConn, error)
 	// abort ends the exchange so that the client sees a failure.
 	abort()
 	// left is closed when the client stops sending after the end of its request.

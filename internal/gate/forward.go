@@ -5,10 +5,9 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"net/http/httptrace"
-	"net/textproto"
+	"slices"
 	"strings"
-	"sync/atomic"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -19,25 +18,39 @@ import (
 	"agentwall/policy"
 )
 
-// forward sends the request to the origin, once, and streams the response back.
+// An origin that hands a request back is offered it again, with a pause that grows to ten seconds in all.
+const (
+	maxOffers  = 100
+	offerPause = 2 * time.Millisecond
+)
+
+// forward has the origin process the request once, and streams the response back.
 func (x *exchange) forward() {
 	if !x.gate.wall.Spend(x.decision.Limits) {
 		x.block(http.StatusForbidden, refusal.ReasonBudget, "the run's budget is exhausted", operatorOnly)
 		return
 	}
-	if !x.approved {
+	if !x.reportTrial() && !x.approved {
 		x.reportPassing()
 	}
-	o := upstream.Origin{Scheme: x.conn.scheme, Host: x.host, Port: x.conn.caller.Asked.Port(), HTTP2: x.http2}
 	header := x.outboundHeader()
-	const attempts = 3
-	for attempt := 1; ; attempt++ {
-		u, reused, err := x.gate.origins.Get(x.ctx, o, x.addrs)
-		if err != nil {
+	body := newReplay(x.body, x.trailer, &x.gate.replayed)
+	defer body.forget()
+	for offer := 1; ; offer++ {
+		u, err := x.conn.link.Get(x.ctx, x.upstreamOrigin(), route{x})
+		if err == nil {
+			if err = x.send(u, header, body); err == nil {
+				return
+			}
+		}
+		if !errors.Is(err, upstream.ErrUnprocessed) || !body.whole() || offer == maxOffers {
 			x.fail(err, false)
 			return
 		}
-		if x.send(u, header, reused && attempt < attempts) {
+		select {
+		case <-time.After(time.Duration(offer-1) * offerPause):
+		case <-x.ctx.Done():
+			x.client.abort()
 			return
 		}
 	}
@@ -51,25 +64,28 @@ func (x *exchange) outboundHeader() http.Header {
 	if !httpguts.HeaderValuesContainsToken(header["Connection"], "upgrade") {
 		upgrade = nil
 	}
+	// The origin's connection is the client's own, so what the client wishes for the one holds for the other.
+	options := slices.DeleteFunc(http1.Tokens(header["Connection"]), func(option string) bool {
+		return !http1.IsPersistence(option) && (upgrade == nil || !strings.EqualFold(option, "upgrade"))
+	})
 	http1.RemoveHopHeaders(header)
 	delete(header, "Host")
 	if trailers {
 		header.Set("Te", "trailers")
 	}
 	if upgrade != nil {
-		header["Connection"], header["Upgrade"] = []string{"Upgrade"}, upgrade
+		header["Upgrade"] = upgrade
 	}
-	if header["User-Agent"] == nil {
-		header.Set("User-Agent", "") // or net/http adds its own
+	if len(options) > 0 {
+		header.Set("Connection", strings.Join(options, ", "))
 	}
 	return header
 }
 
-// send carries out the exchange on u and hands u back. It returns false, having answered nothing, if mayRetry is set
-// and u failed before any of the request was written to it.
-func (x *exchange) send(u *upstream.Conn, header http.Header, mayRetry bool) (answered bool) {
-	var promise string
-	defer func() { x.gate.origins.Put(u, promise) }()
+// send carries out the exchange on u and hands u back. It answers the client, unless it returns an error, which wraps
+// upstream.ErrUnprocessed.
+func (x *exchange) send(u *upstream.Conn, header http.Header, body *replay) error {
+	defer x.conn.link.Put(u)
 	ctx, cancel := context.WithCancelCause(x.ctx)
 	defer cancel(nil)
 	described := x.describe(u.Addr)
@@ -81,123 +97,63 @@ func (x *exchange) send(u *upstream.Conn, header http.Header, mayRetry bool) (an
 		cancel(cause)
 		go x.client.abort() // it may be blocked on a client that does not read
 	}})()
-	if ctx.Err() != nil {
-		u.Release()
-		x.client.abort()
-		return true
-	}
 
-	var written atomic.Bool
+	if !u.Multiplexed() {
+		body.forget()
+	}
+	out := &upstream.Request{
+		Method: x.method, URL: x.url(x.conn.scheme), Header: header, Spelling: x.spelling,
+		Length: x.length, Arrived: x.arrived, Inform: x.client.inform,
+	}
 	x.countRequest()
-	body := &outboundBody{from: countedReader{x.body, &x.counter.Sent}}
-	response, err := u.RoundTrip(x.outbound(ctx, header, body, &written))
+	if body != nil {
+		reader := body.open(&x.counter.Sent)
+		out.Body, out.Trailer = reader, reader.trailer
+	}
+	response, err := u.RoundTrip(ctx, out)
 	if err != nil {
 		switch why, bad := errors.AsType[*refusal.Error](body.failure()); {
 		case bad:
 			x.refuse(why)
 		case ctx.Err() != nil || body.failure() != nil:
 			x.client.abort()
-		case mayRetry && !written.Load() && !body.touched.Load():
-			return false
+		case errors.Is(err, upstream.ErrUnprocessed):
+			return err
+		case errors.Is(err, upstream.ErrCrossed) && !x.http2:
+			x.client.abort() // as it would have seen with no gate, and it has its own rule on what to send again
 		default:
-			x.fail(err, written.Load())
+			x.fail(err, true)
 		}
-		return true
+		return nil
 	}
 	defer response.Body.Close()
-	promise = response.Header.Get("Keep-Alive")
+	body.forget()
+	x.noteRejection(response.StatusCode)
 	switch {
 	case response.StatusCode == http.StatusSwitchingProtocols:
 		x.tunnel(ctx, response, header["Upgrade"])
 	case response.StatusCode < http.StatusOK || response.StatusCode > 999:
 		x.fail(errors.New("its status code is not valid"), true)
-	case x.stream(response, u) != nil:
+	case x.stream(response) != nil:
 		x.client.abort()
-	}
-	return true
-}
-
-// outbound builds the request for the origin. written is set before any of it can have left.
-func (x *exchange) outbound(ctx context.Context, header http.Header, body *outboundBody, written *atomic.Bool) *http.Request {
-	out := &http.Request{
-		Method: x.method, URL: x.url(x.conn.scheme), Host: x.authority, Header: header,
-		ProtoMajor: 1, ProtoMinor: 1,
-	}
-	if x.body != nil {
-		out.Body, out.ContentLength, out.Trailer = body, x.length, x.trailer
-		if x.length < 0 || len(x.trailer) > 0 {
-			out.ContentLength, out.TransferEncoding = -1, []string{"chunked"}
-		}
-		if closer, ok := x.body.(io.Closer); ok {
-			body.interrupt = func() {
-				if written.Load() { // otherwise another connection may yet need it
-					closer.Close()
-				}
-			}
-		}
-	}
-	return out.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		WroteHeaderField: func(string, []string) { written.Store(true) },
-		Got1xxResponse: func(status int, header textproto.MIMEHeader) error {
-			if status != http.StatusContinue { // the client gets that when its body is first read
-				x.client.inform(status, http.Header(header))
-			}
-			return nil
-		},
-	}))
-}
-
-// An outboundBody remembers what became of reading a request's body, which net/http's errors do not tell.
-type outboundBody struct {
-	from      io.Reader
-	interrupt func() // ends a blocked read, as net/http expects of Close; may be nil
-	touched   atomic.Bool
-	closed    atomic.Bool
-	err       atomic.Pointer[error]
-}
-
-func (b *outboundBody) Read(p []byte) (int, error) {
-	b.touched.Store(true)
-	n, err := b.from.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) && !b.closed.Load() {
-		failure := err
-		b.err.Store(&failure)
-	}
-	return n, err
-}
-
-func (b *outboundBody) Close() error {
-	if b.closed.Store(true); b.interrupt != nil {
-		b.interrupt()
-	}
-	return nil
-}
-
-// failure returns the error of the client's side, if there was one.
-func (b *outboundBody) failure() error {
-	if err := b.err.Load(); err != nil {
-		return *err
 	}
 	return nil
 }
 
 // stream passes on a response, each part as soon as it arrives.
-func (x *exchange) stream(response *http.Response, u *upstream.Conn) error {
-	http1.RemoveHopHeaders(response.Header)
-	x.counter.Received.Add(fieldBytes(response.Header))
-	sample := x.sample(response)
+func (x *exchange) stream(response *upstream.Response) error {
+	sample := x.sample(response.Response)
 	defer sample.close()
+	x.counter.Received.Add(fieldBytes(response.Header))
 	if err := x.client.begin(response); err != nil {
 		return err
 	}
 	buffer := socket.GetBuffer()
 	defer socket.PutBuffer(buffer)
 	data := buffer[framingRoom : socket.BufferSize-2*socket.TLSOverhead] // so that it fits one batch once encrypted
-	// Other framings may wait for more, however much has arrived.
-	gather := response.TransferEncoding == nil
 	for {
 		n, err := response.Body.Read(data)
-		for gather && err == nil && n < len(data) && u.Arrived() {
+		for err == nil && n < len(data) && response.Arrived() {
 			var more int
 			more, err = response.Body.Read(data[n:])
 			n += more
@@ -219,7 +175,7 @@ func (x *exchange) stream(response *http.Response, u *upstream.Conn) error {
 }
 
 // tunnel joins client and origin after a 101 to one of the offered protocols.
-func (x *exchange) tunnel(ctx context.Context, response *http.Response, offered []string) {
+func (x *exchange) tunnel(ctx context.Context, response *upstream.Response, offered []string) {
 	origin, ok := response.Body.(io.ReadWriteCloser)
 	chosen := strings.TrimSpace(response.Header.Get("Upgrade"))
 	if !ok || !httpguts.HeaderValuesContainsToken(offered, chosen) {

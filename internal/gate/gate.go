@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"agentwall/events"
@@ -52,6 +53,10 @@ type Wall interface {
 	Caller(local, remote netip.AddrPort) (Caller, bool)
 	// Policy returns the current policy: the same pointer until it changes.
 	Policy() *policy.Policy
+	// Trial returns that policy under a ceiling that is only being audited, or nil if there is none.
+	Trial() *policy.Policy
+	// LookUp resolves a name again, and returns the real addresses that it may open.
+	LookUp(ctx context.Context, name string) []netip.Addr
 	// Accept adds a rule, unless it is empty, for the rest of the run and resolves the name, so that Routes.To works for it.
 	Accept(ctx context.Context, name, rule string) error
 	// Spend counts one request, just before it goes upstream. False means that a budget is exhausted, which the
@@ -88,12 +93,14 @@ type Gate struct {
 
 	serverTLS *tls.Config
 	http2     func() *http2Server
-	origins   *upstream.Pool
+	origins   *upstream.Origins
 	dial      upstream.Dialer
 	facts     atomic.Pointer[facts]
 	flows     flowSet
 	names     nameSet
+	warned    onceSet
 	spooled   quota
+	replayed  quota
 	scanner   scanner
 
 	mu     sync.Mutex
@@ -107,11 +114,12 @@ func New(config Config) *Gate {
 		authority:   config.Authority,
 		approvals:   config.Approvals,
 		meter:       config.Meter,
-		connections: make(chan struct{}, maxConnections),
+		connections: make(chan struct{}, connectionLimit()),
 		requests:    make(chan struct{}, maxRequests),
-		origins:     upstream.NewPool(upstream.Direct, config.Roots),
+		origins:     upstream.New(upstream.Direct, config.Roots),
 		dial:        upstream.Direct,
 		spooled:     quota{limit: maxSpooled},
+		replayed:    quota{limit: maxReplays},
 		scanner:     scanner{report: config.Wall.Report, memory: quota{limit: maxSampled}},
 	}
 	g.headTimeout, g.silence, g.halfCloseGrace = headTimeout, silence, halfCloseGrace
@@ -148,6 +156,19 @@ func (g *Gate) Serve(listener net.Listener) {
 	}
 }
 
+// connectionLimit returns how many clients can be served with a descriptor each, and one for the origin of each.
+func connectionLimit() int {
+	const others = 256 // the rest of the supervisor's
+	var files syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) != nil {
+		return maxConnections
+	}
+	return int(min((files.Cur-min(files.Cur/2, others))/2, maxConnections))
+}
+
+// crowded reports whether the next client would have to wait, so that no connection should be kept for later.
+func (g *Gate) crowded() bool { return len(g.connections) == cap(g.connections) }
+
 // begin adds to g.running, unless the gate is closed.
 func (g *Gate) begin() bool {
 	g.mu.Lock()
@@ -161,7 +182,6 @@ func (g *Gate) begin() bool {
 // Recheck cuts the streams, relays and held requests that the current policy no longer allows, or newly gates, and
 // returns their number. Call it after each change of policy.
 func (g *Gate) Recheck() int {
-	g.origins.CloseIdle()
 	return g.flows.recheck(g.wall.Policy())
 }
 
@@ -183,6 +203,5 @@ func (g *Gate) Close() {
 	g.mu.Unlock()
 	g.stop()
 	g.running.Wait()
-	g.origins.CloseIdle()
 	g.scanner.wait()
 }

@@ -20,6 +20,10 @@ import (
 func (x *exchange) hold(body *spool) bool {
 	ctx, cancel := context.WithCancelCause(x.ctx)
 	defer cancel(nil)
+	described := x.describe(x.addrs[0])
+	if x.body != nil && !x.fixBody(body) {
+		return false
+	}
 	go func() {
 		select {
 		case <-x.client.left():
@@ -27,10 +31,6 @@ func (x *exchange) hold(body *spool) bool {
 		case <-ctx.Done():
 		}
 	}()
-	described := x.describe(x.addrs[0])
-	if x.body != nil && !x.fixBody(body) {
-		return false
-	}
 	defer x.gate.track(x.policy, &flow{cut: cancel, allowed: func(p *policy.Policy) bool {
 		return p.Request(described).Action != policy.Deny
 	}})()

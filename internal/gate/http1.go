@@ -21,14 +21,20 @@ import (
 	"agentwall/internal/gate/http1"
 	"agentwall/internal/gate/refusal"
 	"agentwall/internal/gate/socket"
+	"agentwall/internal/gate/upstream"
 )
 
 // halfCloseGrace is how long a client that has stopped sending may receive nothing before it is taken to be gone.
 // Without writing to it, one that closed cannot be told from one that only shut its sending side.
 const halfCloseGrace = 2 * time.Second
 
+// watchAfter is how long an exchange runs before the gate watches for its client's leaving. Most end sooner.
+const watchAfter = 50 * time.Millisecond
+
 // serveHTTP1 serves the requests of a connection in turn. in reads stream.
 func (c *conn) serveHTTP1(stream net.Conn, in *bufio.Reader) {
+	c.link = c.gate.origins.NewLink(false)
+	defer c.link.Close()
 	for {
 		c.readWithin(idleTimeout)
 		if _, err := in.Peek(1); err != nil || c.ctx.Err() != nil {
@@ -64,10 +70,10 @@ func readRequest(in *bufio.Reader) (r *request, old bool, err error) {
 	head, err := http1.ReadHead(in)
 	r = &request{
 		method: head.Method, target: head.Target, authority: head.Header.Get("Host"), header: head.Header,
-		length: head.Length, trailer: head.Trailer,
+		spelling: head.Spelling, length: head.Length, trailer: head.Trailer,
 	}
 	if err == nil && r.length != 0 {
-		r.body = head.Body(in)
+		r.body, r.arrived = head.Body(in), r.length > 0 && r.length <= int64(in.Buffered())
 	}
 	return r, head.Old, err
 }
@@ -85,6 +91,7 @@ type http1Client struct {
 	// Used by the exchange's goroutine only.
 	last    bool // no request may follow
 	chunked bool
+	head    []byte // held for the start of the body, which has arrived
 
 	// The body is read by the goroutine that writes to the origin, and maybe after the exchange has ended.
 	reading sync.Mutex
@@ -96,6 +103,7 @@ type http1Client struct {
 	answered bool // the final head has been written
 	whole    bool // the request has been read to its end
 	finished bool
+	timer    *time.Timer // starts watch
 	watch    *socket.Watch
 }
 
@@ -128,14 +136,21 @@ func (h *http1Client) Read(p []byte) (n int, err error) {
 	return n, h.bodyErr
 }
 
-// requestEnded starts to watch for the client's leaving, now that nothing reads the connection.
+// requestEnded arranges to watch for the client's leaving, now that nothing reads the connection.
 func (h *http1Client) requestEnded() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.finished {
+	if !h.finished {
+		h.whole, h.timer = true, time.AfterFunc(watchAfter, h.startWatch)
+	}
+}
+
+func (h *http1Client) startWatch() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.finished || !h.whole || h.watch != nil {
 		return
 	}
-	h.whole = true
 	w := socket.StartWatch(h.conn.tcp, unix.POLLRDHUP, h.gone)
 	h.watch = w
 	go func() {
@@ -178,7 +193,9 @@ func (h *http1Client) finish() bool {
 	h.mu.Lock()
 	h.finished = true
 	whole, w := h.whole, h.watch
-	h.watch = nil
+	if h.watch = nil; whole {
+		h.timer.Stop()
+	}
 	h.mu.Unlock()
 	if w != nil {
 		w.Stop()
@@ -192,7 +209,10 @@ func (h *http1Client) finish() bool {
 	return whole && !h.last
 }
 
-func (h *http1Client) left() <-chan struct{} { return h.gone }
+func (h *http1Client) left() <-chan struct{} {
+	h.startWatch()
+	return h.gone
+}
 
 func (h *http1Client) abort() {
 	h.conn.reset() // at once, before anything can close the connection in good order
@@ -203,15 +223,15 @@ func (h *http1Client) inform(status int, header http.Header) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if !h.answered && !h.old {
-		_ = h.send(head(status, "", header)) // the final response will fail too
+		_ = h.send(head(&upstream.Response{Response: &http.Response{StatusCode: status, Header: header}})) // the final response will fail too
 	}
 }
 
-func (h *http1Client) begin(response *http.Response) error {
+func (h *http1Client) begin(response *upstream.Response) error {
 	header := response.Header
 	h.mu.Lock()
 	h.answered = true
-	h.last = h.last || !h.whole
+	h.last = h.last || response.Close || !h.whole && !response.TakesRest || h.conn.gate.crowded()
 	h.mu.Unlock()
 	switch {
 	case h.isHead || response.StatusCode == http.StatusNoContent || response.StatusCode == http.StatusNotModified:
@@ -227,32 +247,41 @@ func (h *http1Client) begin(response *http.Response) error {
 	}
 	if h.last {
 		header.Set("Connection", "close")
+	} else if response.KeepAlive != nil {
+		header["Connection"], header["Keep-Alive"] = []string{"keep-alive"}, response.KeepAlive
 	}
-	return h.send(head(response.StatusCode, response.Status, header))
+	if h.head = head(response); response.Arrived() {
+		return nil
+	}
+	return h.sendAfterHead(nil)
 }
 
 func (h *http1Client) write(buffer []byte, n int) error {
-	start, end := framingRoom, framingRoom+n
 	if h.chunked {
-		size := strconv.FormatInt(int64(n), 16) + "\r\n"
-		start -= len(size)
-		copy(buffer[start:], size)
-		end += copy(buffer[end:], "\r\n")
+		return h.sendAfterHead(http1.Chunk(buffer, n))
 	}
-	return h.send(buffer[start:end])
+	return h.sendAfterHead(buffer[framingRoom : framingRoom+n])
 }
 
 func (h *http1Client) end(trailer http.Header) error {
-	if !h.chunked {
-		return nil
+	if h.chunked {
+		return h.sendAfterHead(http1.LastChunk(trailer))
 	}
-	out := bytes.NewBufferString("0\r\n")
-	_ = trailer.Write(out) // a Buffer takes every write
-	out.WriteString("\r\n")
-	return h.send(out.Bytes())
+	return h.sendAfterHead(nil)
 }
 
-func (h *http1Client) upgrade(response *http.Response) (bufferedConn, error) {
+// sendAfterHead sends p, in one write with the head if that is still held.
+func (h *http1Client) sendAfterHead(p []byte) error {
+	if h.head != nil {
+		p, h.head = append(h.head, p...), nil
+	}
+	if len(p) == 0 {
+		return nil
+	}
+	return h.send(p)
+}
+
+func (h *http1Client) upgrade(response *upstream.Response) (bufferedConn, error) {
 	h.last = true
 	h.mu.Lock()
 	h.answered = true
@@ -260,7 +289,7 @@ func (h *http1Client) upgrade(response *http.Response) (bufferedConn, error) {
 	if h.finish(); !h.whole {
 		return bufferedConn{}, errors.New("it switched protocols before the request had ended")
 	}
-	return bufferedConn{h.stream, h.in}, h.send(head(response.StatusCode, response.Status, response.Header))
+	return bufferedConn{h.stream, h.in}, h.send(head(response))
 }
 
 // send keeps h.writes odd while a write is in progress.
@@ -270,15 +299,14 @@ func (h *http1Client) send(p []byte) error {
 	return h.conn.batch.Gather(h.stream, p)
 }
 
-// head formats a response's head. status is the origin's own, such as "200 OK", or empty.
-func head(code int, status string, header http.Header) []byte {
-	_, phrase, _ := strings.Cut(status, " ")
-	if status == "" || !httpguts.ValidHeaderFieldValue(phrase) {
-		phrase = http.StatusText(code)
+// head formats a response's head, with the origin's own phrase if it has one.
+func head(response *upstream.Response) []byte {
+	_, phrase, _ := strings.Cut(response.Status, " ")
+	if response.Status == "" || !httpguts.ValidHeaderFieldValue(phrase) {
+		phrase = http.StatusText(response.StatusCode)
 	}
-	out := bytes.NewBuffer(make([]byte, 0, 512))
-	fmt.Fprintf(out, "HTTP/1.1 %03d %s\r\n", code, phrase)
-	_ = header.Write(out) // a Buffer takes every write
-	out.WriteString("\r\n")
+	out := bytes.NewBuffer(make([]byte, 0, 1024))
+	fmt.Fprintf(out, "HTTP/1.1 %03d %s\r\n", response.StatusCode, phrase)
+	response.Spelling.Write(out, response.Header)
 	return out.Bytes()
 }

@@ -13,6 +13,7 @@ import (
 	"agentwall/internal/gate/http1"
 	"agentwall/internal/gate/refusal"
 	"agentwall/internal/gate/socket"
+	"agentwall/internal/gate/upstream"
 )
 
 const (
@@ -68,6 +69,8 @@ func (*http2Server) Addr() net.Addr { return new(net.TCPAddr) }
 
 // serveHTTP2 returns when the connection has ended.
 func (c *conn) serveHTTP2(stream net.Conn) {
+	c.link = c.gate.origins.NewLink(true)
+	defer c.link.Close()
 	h := newHTTP2Conn(c, stream)
 	c.readWithin(c.gate.headTimeout) // for the preface; h lifts it
 	select {
@@ -158,7 +161,7 @@ func (h *http2Client) inform(status int, header http.Header) {
 	}
 }
 
-func (h *http2Client) begin(response *http.Response) error {
+func (h *http2Client) begin(response *upstream.Response) error {
 	h.mu.Lock()
 	h.answered = true
 	h.mu.Unlock()
@@ -169,10 +172,13 @@ func (h *http2Client) begin(response *http.Response) error {
 	for name := range response.Trailer {
 		header.Add("Trailer", name)
 	}
+	if response.Close && response.Request == nil { // the gate's own wish; an origin's ends only one connection of many
+		header.Set("Connection", "close") // net/http makes it a GOAWAY
+	}
 	h.conn.expect(response.StatusCode)
 	h.w.WriteHeader(response.StatusCode)
-	if response.ContentLength == 0 {
-		return nil // the head ends the stream, as gRPC's errors require
+	if response.ContentLength == 0 || response.Arrived() {
+		return nil // the head ends the stream, as gRPC's errors require, or leaves with the body
 	}
 	return h.control.Flush()
 }
@@ -192,6 +198,6 @@ func (h *http2Client) end(trailer http.Header) error {
 	return nil
 }
 
-func (*http2Client) upgrade(*http.Response) (bufferedConn, error) {
+func (*http2Client) upgrade(*upstream.Response) (bufferedConn, error) {
 	return bufferedConn{}, errors.New("it switched protocols unasked")
 }

@@ -105,7 +105,7 @@ func TestBadRequestsStayOut(t *testing.T) {
 		"name after port":      {"GET /a HTTP/1.1\r\nHost: app.test:PORT.evil.test\r\n\r\n", 400, "malformed_request"},
 		"fragment":             {"GET /a#b HTTP/1.1\r\n" + host + "\r\n", 400, "malformed_request"},
 		"version":              {"GET /a HTTP/3.0\r\n" + host + "\r\n", 400, "malformed_request"},
-		"asterisk":             {"OPTIONS * HTTP/1.1\r\n" + host + "\r\n", 400, "malformed_request"},
+		"asterisk":             {"GET * HTTP/1.1\r\n" + host + "\r\n", 400, "malformed_request"},
 		"other port":           {"GET /a HTTP/1.1\r\nHost: app.test\r\n\r\n", 421, "host_mismatch"},
 		"host not pinned":      {"GET /a HTTP/1.1\r\nHost: far.test:PORT\r\n\r\n", 421, "host_mismatch"},
 		"host not allowed":     {"GET /a HTTP/1.1\r\nHost: other.test:PORT\r\n\r\n", 403, "not_allowed"},
@@ -242,7 +242,7 @@ func TestOnlyItsOwnWallIsServed(t *testing.T) {
 	r.wantUntouched()
 }
 
-// FuzzRequest checks that whatever the gate accepts, net/http writes with the same method, host and target.
+// FuzzRequest checks that whatever the gate accepts, it writes with the same method, host, target and length.
 func FuzzRequest(f *testing.F) {
 	f.Add("GET /a%2f?b HTTP/1.1\r\nHost: app.test\r\n\r\n")
 	f.Add("POST http://[::1]//a HTTP/1.1\r\nHost: [::1]:80\r\nTransfer-Encoding: chunked\r\nTrailer: a\r\n\r\n1\r\nx\r\n0\r\na: b\r\n\r\n")
@@ -256,16 +256,13 @@ func FuzzRequest(f *testing.F) {
 		}
 		wantNetHTTPToAgree(t, text, r, in)
 		x := &exchange{request: r, conn: c}
-		var wire bytes.Buffer
-		out := &http.Request{Method: r.method, URL: r.url("http"), Host: r.authority, Header: x.outboundHeader()}
-		if err := out.Write(&wire); err != nil {
-			t.Fatal(err)
-		}
-		again, _, err := readRequest(bufio.NewReader(&wire))
+		out := &http1.Head{Method: r.method, Target: r.url("http").RequestURI(), Header: x.outboundHeader(), Spelling: r.spelling, Length: r.length}
+		wire := bufio.NewReader(out.Format(r.authority))
+		again, _, err := readRequest(wire)
 		if err != nil || c.parse(again) != nil {
 			t.Fatalf("what was written is refused: %v", err)
 		}
-		if again.method != r.method || again.host != r.host || again.path != r.path || again.query != r.query || again.length != 0 || wire.Len() > 0 {
+		if again.method != r.method || again.host != r.host || again.path != r.path || again.query != r.query || again.length != r.length || len(must(io.ReadAll(wire))) > 0 {
 			t.Fatalf("judged %+v, sent %+v", r, again)
 		}
 	})

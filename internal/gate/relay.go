@@ -105,11 +105,14 @@ func (c *conn) reportRaw(p *policy.Policy, addr netip.Addr) {
 	if d.Action == policy.Deny {
 		d = policy.Decision{}
 	}
-	c.reportRelay("tcp", c.unlisted, d)
+	c.reportRelay("tcp", c.unlisted, addr, d)
 }
 
-func (c *conn) reportRelay(proto, host string, d policy.Decision) {
+func (c *conn) reportRelay(proto, host string, addr netip.Addr, d policy.Decision) {
 	e := c.event(events.Deny, proto, host)
+	if trial := c.tryRelay(proto, host, addr); trial.Audit {
+		d = trial
+	}
 	if !d.Audit {
 		e.Type = events.Allow
 		if host == "" {

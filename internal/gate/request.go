@@ -23,9 +23,11 @@ type request struct {
 	target    string
 	authority string // the Host header or :authority
 	header    http.Header
-	length    int64       // of the body; -1 if unknown
-	body      io.Reader   // nil if length is 0
-	trailer   http.Header // the announced fields, which get their values when the body ends
+	spelling  http1.Spelling // nil in HTTP/2
+	arrived   bool           // the whole body came with the head
+	length    int64          // of the body; -1 if unknown
+	body      io.Reader      // nil if length is 0
+	trailer   http.Header    // the announced fields, which get their values when the body ends
 	http2     bool
 
 	// Set by parse.
@@ -86,6 +88,10 @@ func (r *request) splitTarget(scheme string, port uint16) *refusal.Error {
 	if strings.ContainsFunc(target, func(c rune) bool { return c <= ' ' || c == 0x7f || c == '#' }) {
 		return refusal.Malformed("the target holds a blank, a control character or a fragment")
 	}
+	if target == "*" && r.method == http.MethodOptions {
+		r.path = "/" // it asks about the server as a whole, so the rules for the root decide
+		return nil
+	}
 	if !strings.HasPrefix(target, "/") {
 		itsScheme, rest, ok := strings.Cut(target, "://")
 		if !ok {
@@ -108,6 +114,9 @@ func (r *request) splitTarget(scheme string, port uint16) *refusal.Error {
 // url returns a URL whose request target is the path and query as they came, which splitTarget verifies.
 func (r *request) url(scheme string) *url.URL {
 	u := &url.URL{Scheme: scheme, Host: r.authority, RawQuery: r.query, ForceQuery: r.hasQuery, Opaque: r.path}
+	if r.target == "*" {
+		u.Opaque = r.target
+	}
 	if strings.HasPrefix(r.path, "//") { // net/http would take an opaque one for a host
 		u.Opaque, u.RawPath = "", r.path
 		u.Path, _ = url.PathUnescape(r.path)

@@ -53,7 +53,8 @@ type rig struct {
 	questions chan control.Question
 	settled   chan control.Answer
 	policy    atomic.Pointer[policy.Policy]
-	accepts   atomic.Int64 // connections that reached the origin
+	moved     atomic.Pointer[[]netip.Addr] // what a new look-up gives, if set
+	accepts   atomic.Int64                 // connections that reached the origin
 
 	mu       sync.Mutex
 	rules    string
@@ -65,6 +66,7 @@ type rig struct {
 type options struct {
 	rules       string
 	ceiling     string
+	trial       string // a ceiling that is only audited
 	audit       bool
 	tls         bool // of the origin
 	http1       bool // the origin has no HTTP/2
@@ -222,6 +224,20 @@ func (r *rig) Caller(_, _ netip.AddrPort) (Caller, bool) {
 }
 
 func (r *rig) Policy() *policy.Policy { return r.policy.Load() }
+
+func (r *rig) Trial() *policy.Policy {
+	if r.options.trial == "" {
+		return nil
+	}
+	return r.Policy().Under(must(policy.Load(policy.Source{Name: "trial", Data: []byte(r.expand(r.options.trial))})))
+}
+
+func (r *rig) LookUp(_ context.Context, name string) []netip.Addr {
+	if moved := r.moved.Load(); moved != nil {
+		return *moved
+	}
+	return r.To(name)
+}
 
 func (r *rig) To(host string) []netip.Addr {
 	if !slices.Contains([]string{"app.test", "other.test", "127.0.0.1"}, host) {

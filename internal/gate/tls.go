@@ -18,6 +18,7 @@ import (
 	"agentwall/events"
 	"agentwall/internal/gate/refusal"
 	"agentwall/internal/gate/socket"
+	"agentwall/internal/gate/upstream"
 	"agentwall/policy"
 )
 
@@ -26,17 +27,31 @@ var errNotTerminated = errors.New("the gate does not terminate this connection")
 
 // newServerTLS returns the one configuration of all connections, which thus share their session ticket keys.
 func newServerTLS() *tls.Config {
-	return &tls.Config{
+	var http1Only *tls.Config
+	config := &tls.Config{
 		NextProtos:                  []string{"h2", "http/1.1", "http/1.0"},
 		DynamicRecordSizingDisabled: true, // small records help only where packets are lost
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-			return nil, hello.Conn.(*helloConn).onHello(hello.ServerName)
+			h := hello.Conn.(*helloConn)
+			if err := h.onHello(hello.ServerName); err != nil || !h.conn.prefersHTTP1(hello.SupportedProtos) {
+				return nil, err
+			}
+			return http1Only, nil
 		},
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			c := hello.Conn.(*helloConn).conn
 			return c.gate.authority.Leaf(c.tlsHost())
 		},
 	}
+	http1Only = config.Clone()
+	http1Only.NextProtos = config.NextProtos[1:]
+	return config
+}
+
+// prefersHTTP1 reports whether a client that offers these protocols would have got HTTP/1.1 from the origin itself.
+func (c *conn) prefersHTTP1(offered []string) bool {
+	origin := upstream.Origin{Scheme: "https", Host: c.tlsHost(), Port: c.caller.Asked.Port()}
+	return slices.Contains(offered, "http/1.1") && c.gate.origins.LacksHTTP2(origin)
 }
 
 // A helloConn lies under the gate's TLS. Until the hello has been judged it keeps what is read and drops what is
@@ -169,7 +184,7 @@ func (c *conn) relayTLS(from io.Reader) {
 		c.linger(c.tcp)
 		return
 	}
-	c.reportRelay("tls", c.serverName, decision)
+	c.reportRelay("tls", c.serverName, addrs[0], decision)
 	c.relay(p, c.dialRelay(c.serverName, addrs), from, func(p *policy.Policy, addr netip.Addr) bool {
 		newNeighbour := c.unlisted == "" && c.gate.mayTerminateTLS(p)
 		return !newNeighbour && c.judgeTLS(p, addr).Action == policy.Allow

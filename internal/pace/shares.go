@@ -26,7 +26,7 @@ func (s *Shares) Allow(kind events.Type, now time.Time) bool {
 	switch kind {
 	case events.Allow:
 		return s.allowed.AllowN(now, 1)
-	case events.Deny, events.Untrusted:
+	case events.Deny, events.Untrusted, events.Warning:
 		return s.denied.AllowN(now, 1)
 	default:
 		return s.other.AllowN(now, 1)

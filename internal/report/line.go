@@ -83,6 +83,11 @@ func headline(e events.Event) (string, style) {
 			return "untrusted content for", yellow
 		}
 		return "untrusted content", yellow
+	case events.Warning:
+		if process(e) != "" {
+			return "warning for", yellow
+		}
+		return "warning", yellow
 	case events.Policy:
 		return "policy changed", yellow
 	default:

@@ -75,7 +75,7 @@ func (w *webhook) Write(e events.Event) error {
 		return nil
 	}
 	room := mostQueued
-	if e.Type == events.Deny || e.Type == events.Untrusted {
+	if e.Type == events.Deny || e.Type == events.Untrusted || e.Type == events.Warning {
 		room -= mostQueued / 10 // kept for questions, budgets, refusals and changes of policy
 	} else if e.Type == events.Held {
 		room -= mostQueued / 20

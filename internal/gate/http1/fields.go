@@ -39,6 +39,11 @@ func ContentLength(values []string) (int64, *refusal.Error) {
 	return int64(n), nil
 }
 
+// IsPersistence reports whether an option of the Connection header says how long the connection lasts.
+func IsPersistence(option string) bool {
+	return strings.EqualFold(option, "keep-alive") || strings.EqualFold(option, "close")
+}
+
 // RemoveHopHeaders deletes the fields that describe one connection and not the message.
 func RemoveHopHeaders(header http.Header) {
 	for _, name := range Tokens(header["Connection"]) {

@@ -1,5 +1,5 @@
-// Package http1 reads requests in HTTP/1. The server in net/http forgives ambiguous framing, adds a header, and
-// answers bad requests without telling its handler, where the gate must refuse and report.
+// Package http1 reads and writes HTTP/1. The server in net/http forgives ambiguous framing, adds a header, and answers
+// bad requests without telling its handler, where the gate must refuse and report. Its writers respell a head.
 package http1
 
 import (
@@ -28,14 +28,16 @@ type Head struct {
 	Method, Target string
 	Old            bool // HTTP/1.0
 	Header         http.Header
+	Spelling       Spelling
 	Length         int64       // of the body; -1 if it is chunked
 	Trailer        http.Header // the announced fields, which get their values when the body ends
 }
 
 // A headReader reads the lines of a head or a trailer, up to MaxHead bytes in all.
 type headReader struct {
-	in   *bufio.Reader
-	read int
+	in       *bufio.Reader
+	read     int
+	spelling Spelling
 }
 
 func (h *headReader) line() (string, error) {
@@ -81,6 +83,7 @@ func (h *headReader) fields() (http.Header, error) {
 			return header, refusal.Malformed("a header is folded, or holds a character that it may not")
 		}
 		header.Add(name, textproto.TrimString(value))
+		h.spelling = append(h.spelling, name)
 	}
 }
 
@@ -102,6 +105,7 @@ func ReadHead(in *bufio.Reader) (r *Head, err error) {
 	if r.Header, err = head.fields(); err != nil {
 		return r, err
 	}
+	r.Spelling = head.spelling
 	if len(r.Header["Host"]) > 1 {
 		return r, refusal.Malformed("the request has several Host headers")
 	}

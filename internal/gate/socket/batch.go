@@ -52,8 +52,16 @@ func (c *ReadAheadConn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// HasRecord reports whether the next TLS record can be read without waiting. A nil connection has none.
-func (c *ReadAheadConn) HasRecord() bool { return c != nil && c.held.Load() >= tlsRecord+TLSOverhead }
+// Held returns the number of bytes that have been read ahead. A nil connection has none.
+func (c *ReadAheadConn) Held() int {
+	if c == nil {
+		return 0
+	}
+	return int(c.held.Load())
+}
+
+// HasRecord reports whether the next TLS record can be read without waiting.
+func (c *ReadAheadConn) HasRecord() bool { return c.Held() >= tlsRecord+TLSOverhead }
 
 // A BatchConn gathers what is written to it while a call of Gather is in progress.
 type BatchConn struct {

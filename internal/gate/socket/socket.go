@@ -2,6 +2,7 @@
 package socket
 
 import (
+	"errors"
 	"io"
 	"net"
 	"net/netip"
@@ -39,23 +40,41 @@ func polled(fd uintptr, events int16) bool {
 	}
 }
 
-// HungUp reports whether the peer has stopped sending, even if no read has found that out yet.
-func HungUp(tcp *net.TCPConn) bool {
-	raw, err := tcp.SyscallConn()
-	if err != nil {
-		return true
+// control calls f with the socket's descriptor, unless it has been closed.
+func control(tcp *net.TCPConn, f func(fd int)) {
+	if raw, err := tcp.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
 	}
-	gone := true
-	_ = raw.Control(func(fd uintptr) { gone = polled(fd, unix.POLLRDHUP) })
-	return gone
+}
+
+// Readable reports whether a read would return at once, with data, an end or an error.
+func Readable(tcp *net.TCPConn) bool {
+	readable := true
+	control(tcp, func(fd int) { readable = polled(uintptr(fd), unix.POLLIN|unix.POLLRDHUP) })
+	return readable
 }
 
 // Unread returns the number of bytes that wait to be read.
 func Unread(tcp *net.TCPConn) (n int) {
-	if raw, err := tcp.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.SIOCINQ) })
-	}
+	control(tcp, func(fd int) { n, _ = unix.IoctlGetInt(fd, unix.SIOCINQ) })
 	return n
+}
+
+// PeerReadAll reports whether a peer that is closing had read all that was sent to it. One that closes a socket with
+// data in it sends a reset, and one that closes it before the data arrives never acknowledges that.
+func PeerReadAll(tcp *net.TCPConn) bool {
+	_ = tcp.SetReadDeadline(time.Now().Add(time.Second)) // under TLS, the goodbye comes before the close
+	if _, err := tcp.Read(make([]byte, 1)); IsFailure(err) {
+		return false
+	}
+	unacknowledged := 1
+	control(tcp, func(fd int) { unacknowledged, _ = unix.IoctlGetInt(fd, unix.SIOCOUTQ) })
+	return unacknowledged == 0
+}
+
+// IsFailure reports whether err says that a connection was reset, cut or given up.
+func IsFailure(err error) bool {
+	return errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ETIMEDOUT) || errors.Is(err, net.ErrClosed)
 }
 
 // await blocks until the socket has one of these events, without reading from it. It returns false if a read
