@@ -25,19 +25,25 @@ func DropPrivileges(user control.Identity) error {
 
 // AsRoot calls f with root's access to files, which goroutines that f starts do not share. It is for clean-up after
 // DropPrivileges, on paths that no user chose.
-func AsRoot(f func() error) (err error) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	effective, permitted, err := Current()
-	if err != nil {
-		return err
-	}
-	former, _ := unix.SetfsuidRetUid(0)
-	defer func() {
-		err = errors.Join(err, unix.Setfsuid(former), Set(effective, permitted))
+//
+// Without CAP_SETUID a thread cannot take the user's identity again, so f runs on one that ends with it.
+func AsRoot(f func() error) error {
+	result := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() == unix.Getpid() { // the main thread never ends, so hold it while another serves
+			defer runtime.UnlockOSThread()
+			result <- AsRoot(f)
+			return
+		}
+		effective, permitted, err := Current()
+		if err == nil {
+			err = errors.Join(unix.Setfsuid(0), Set(effective|permitted&(1<<unix.CAP_DAC_OVERRIDE), permitted))
+		}
+		if err == nil {
+			err = f()
+		}
+		result <- err
 	}()
-	if err := Set(effective|permitted&(1<<unix.CAP_DAC_OVERRIDE), permitted); err != nil {
-		return err
-	}
-	return f()
+	return <-result
 }
