@@ -108,14 +108,24 @@ func (d *diag) destroy(id socketID) error {
 	return err
 }
 
-// connections lists the sockets that have an entry in the map flows.
-func (d *diag) connections(protocol uint8, flows int) ([]connection, error) {
+// wantFlows returns the attributes that ask for each socket's entry in the map flows.
+func wantFlows(flows int) ([]byte, error) {
 	encoder := netlink.NewAttributeEncoder()
 	encoder.Nested(diagRequestStorages, func(nested *netlink.AttributeEncoder) error {
 		nested.Uint32(diagRequestMapFD, uint32(flows))
 		return nil
 	})
-	attributes, err := encoder.Encode()
+	return encoder.Encode()
+}
+
+// flowIn returns the entry that wantFlows asked for, or nil if the socket has none.
+func flowIn(attributes []byte) []byte {
+	return attribute(attribute(attribute(attributes, diagStorages), diagStorage), diagMapValue)
+}
+
+// connections lists the sockets that have an entry in the map flows.
+func (d *diag) connections(protocol uint8, flows int) ([]connection, error) {
+	attributes, err := wantFlows(flows)
 	if err != nil {
 		return nil, err
 	}
@@ -123,8 +133,7 @@ func (d *diag) connections(protocol uint8, flows int) ([]connection, error) {
 	var found []connection
 	err = d.each(protocol, attributes, func(socket inetDiagMessage, attributes []byte) {
 		c := connection{inetDiagMessage: socket, info: attribute(attributes, diagInfo)}
-		value := attribute(attribute(attribute(attributes, diagStorages), diagStorage), diagMapValue)
-		if _, err := binary.Decode(value, binary.NativeEndian, &c.flow); err == nil && c.flow.state() != wallFlowStateFLOW_SERVICE {
+		if _, err := binary.Decode(flowIn(attributes), binary.NativeEndian, &c.flow); err == nil && c.flow.state() != wallFlowStateFLOW_SERVICE {
 			found = append(found, c)
 		}
 	})

@@ -9,6 +9,7 @@ import (
 // A set is the rules of one policy, indexed so that finding those for an attempt does not depend on their number.
 type set struct {
 	rules   []*rule
+	secrets []*rule // those of rules that come from secret lines
 	budgets Budgets
 	skipped []Warning // about rules that were left out
 

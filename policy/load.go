@@ -157,6 +157,8 @@ func (l *loader) line(line string, at origin) error {
 		return l.rules(Deny, words[1:], at)
 	case "use":
 		return l.use(words[1:])
+	case "secret":
+		return l.secret(words[1:], at)
 	case "budget":
 		return l.set.budgets.parse(words[1:])
 	}

@@ -179,7 +179,7 @@ func (r *rule) holds(q *request) bool {
 // matched broadly: against any way in which a server might read the request.
 func (r *rule) mismatch(q *request, broadly bool) Reason {
 	switch {
-	case !r.matchesPath(q, broadly):
+	case r.secret != nil, !r.matchesPath(q, broadly):
 		return Path
 	case !r.matchesMethod(q, broadly):
 		return Method
@@ -274,19 +274,14 @@ func NewMatcher(methods []string, target string) (*Matcher, error) {
 
 // Match reports whether the request is one of those picked out.
 func (m *Matcher) Match(r Request) bool {
-	q, s, h := prepare(r), siteOf(r.Host, r.Addr), m.rule.host
+	q, s := prepare(r), siteOf(r.Host, r.Addr)
 	if q == nil || len(m.rule.methods) > 0 && slices.ContainsFunc(q.methods, func(method string) bool { return !slices.Contains(m.rule.methods, method) }) {
 		return false
 	}
-	switch {
-	case m.anywhere:
-		return true
-	case !m.rule.carries(q.scheme, q.Port) || !m.rule.matchesPath(q, false) || q.dotted && m.rule.hasPath():
-		return false
-	case h.isName():
-		return s.name != "" && h.matches(s.name)
-	case h.kind == hostLocal:
-		return s.isLoopback() && s.calls(&m.rule)
-	}
-	return h.prefix.Contains(s.prefix.Addr()) && s.calls(&m.rule)
+	return m.anywhere || m.rule.aimsAt(s, q)
+}
+
+// aimsAt reports whether the rule's target takes in a request, however a server reads its path.
+func (r *rule) aimsAt(s site, q *request) bool {
+	return r.host.covers(s) && s.calls(r) && r.carries(q.scheme, q.Port) && r.matchesPath(q, false) && (!q.dotted || !r.hasPath())
 }

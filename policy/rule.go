@@ -14,6 +14,7 @@ type rule struct {
 	methods []string // sorted; none means any
 	pathRE  *expression
 	queryRE *expression
+	secret  *secretUse
 	max     uint64
 	action  Action
 	hasMax  bool
@@ -32,7 +33,7 @@ func (r *rule) narrow() bool { return len(r.methods) > 0 || r.hasPath() }
 
 // needsGate reports whether the rule can be enforced only by reading requests.
 func (r *rule) needsGate() bool {
-	return r.action == Ask || r.narrow() || r.hasQuery() || r.hasMax
+	return r.action == Ask || r.narrow() || r.hasQuery() || r.hasMax || r.secret != nil
 }
 
 // cite returns the rule as a Decision shows it. The rule that an audit makes up has no text.

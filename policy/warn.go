@@ -29,7 +29,7 @@ func warnf(at origin, format string, args ...any) Warning {
 // Warnings returns what is doubtful in p's own rules. environ is the command's environment, which may name a proxy.
 func (p *Policy) Warnings(environ []string) []Warning {
 	own := tier{set: p.tiers[0].set}
-	warnings := slices.Clone(own.skipped)
+	warnings := slices.Concat(own.skipped, own.secretWarnings())
 	for _, r := range own.rules {
 		if r.pathRE != nil && r.pathRE.prefix != "" && r.pathRE.prefix[0] != '/' && r.pathRE.prefix != "*" {
 			warnings = append(warnings, warnf(r.origin, "%q matches nothing: path= takes the whole path, which starts with /", r.text))
@@ -111,6 +111,7 @@ func (t tier) idle(r *rule) string {
 	asked := false
 	for _, other := range others {
 		switch {
+		case other.secret != nil:
 		case other.action == Deny && other.host.includes(r.host) && other.includesPorts(r) && other.includesRequests(r):
 			return cancelled(r, other)
 		case other.host != r.host:

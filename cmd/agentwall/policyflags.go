@@ -37,6 +37,7 @@ func policyFlags() []cli.Flag {
 		flag("ask", "pass reads to `RULE`, and hold each write for approval"),
 		flag("deny", "deny `RULE`, whatever else allows it"),
 		flag("use", "add the rules of `PRESET`"),
+		flag("secret", "keep a variable's value outside the wall, by `RULE`: NAME TARGET… [option=value…]"),
 		flag("budget", "stop the run past `KEY=VALUE`: requests, connections, sent, denials or time"),
 		&cli.BoolFlag{Name: "no-preset", Usage: "do not add the preset named like the command"},
 	}
@@ -46,7 +47,7 @@ func policyFlags() []cli.Flag {
 func policySpec(c *cli.Context, command string) policyfile.Spec {
 	spec := policyfile.New()
 	spec.Files, spec.Command, spec.NoPreset = repeatedValues(c, "policy"), command, c.Bool("no-preset")
-	for _, keyword := range []string{"use", "allow", "ask", "deny", "budget"} {
+	for _, keyword := range []string{"use", "allow", "ask", "deny", "secret", "budget"} {
 		for _, value := range repeatedValues(c, keyword) {
 			spec.Flags = append(spec.Flags, policy.Flag(keyword, value))
 		}

@@ -137,6 +137,9 @@ func (r *run) compose() (err error) {
 			r.console.warn(fmt.Sprintf("the socket %s is not passed in: %v", path, err))
 		}
 	}
+	if err := r.keepSecrets(q, rules); err != nil {
+		return err
+	}
 	if err := r.protect(q); err != nil {
 		return err
 	}

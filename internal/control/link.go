@@ -1,6 +1,8 @@
 package control
 
 import (
+	"fmt"
+
 	"agentwall/events"
 	"agentwall/policy"
 )
@@ -48,5 +50,12 @@ func LoadCeiling(source *Source) (*policy.Policy, error) {
 	if source == nil {
 		return nil, nil
 	}
-	return policy.Load(policy.Source(*source))
+	p, err := policy.Load(policy.Source(*source))
+	if err == nil && len(p.SecretLines()) > 0 {
+		return nil, &policy.Error{
+			File: source.Name, Message: fmt.Sprintf("%q cannot be in a ceiling, since credentials are each user's own", p.SecretLines()[0]),
+			Hint: "put it in the user's policy; in a ceiling, use a preset's plain form",
+		}
+	}
+	return p, err
 }

@@ -86,6 +86,8 @@ type Start struct {
 
 	// Roots is a PEM bundle of the roots that the user trusts. It is sent when the wall may gate TLS.
 	Roots []byte `json:"roots,omitempty"`
+	// Secrets stay in the supervisor. Nothing of them goes to the wall's init.
+	Secrets []Secret `json:"secrets,omitempty"`
 
 	Audit      bool          `json:"audit,omitempty"`
 	LogAllowed bool          `json:"log_allowed,omitempty"`
@@ -136,6 +138,9 @@ type Command struct {
 	Sockets []Place `json:"sockets,omitempty"`
 	// Protected are the files and directories that the command may not change, move or replace.
 	Protected []Place `json:"protected,omitempty"`
+	// Placeholders are the secrets' variables, as KEY=value. They are set over Env.
+	Placeholders []string   `json:"placeholders,omitempty"`
+	Withheld     []Withheld `json:"withheld,omitempty"`
 }
 
 // An Identity is a user with their groups.

@@ -60,6 +60,9 @@ func (e *Enforcer) change(what string, edit func(*Rules)) (*control.Reply, error
 
 // mayChange refuses what is fixed when a wall starts, rather than seem to enforce it.
 func (e *Enforcer) mayChange(old, next *Rules) error {
+	if !slices.Equal(old.own.SecretLines(), next.own.SecretLines()) {
+		return &failure.Error{Message: "a wall's secret and login lines are fixed when it starts", Hint: "start the wall again with the new rules"}
+	}
 	if e.subject.Authority == nil && next.own.GatesTLS() {
 		return &failure.Error{
 			Message: "that needs the gate to read TLS, and this wall's programs do not trust the gate",

@@ -18,6 +18,7 @@ import (
 	"agentwall/internal/failure"
 	"agentwall/internal/gate"
 	"agentwall/internal/gate/approval"
+	"agentwall/internal/gate/secrets"
 	"agentwall/internal/gate/trust"
 	"agentwall/internal/traffic"
 	"agentwall/loader"
@@ -55,6 +56,7 @@ type Subject struct {
 	Authority *trust.Authority // nil unless the subject's programs trust the gate
 	Roots     []byte           // what they trust besides, as a PEM bundle
 	Sockets   []Socket         // those of the host's that they can reach
+	Vault     *secrets.Vault   // the credentials that they hold placeholders for
 }
 
 // A Log takes what happens in a wall. No method may block.
@@ -115,6 +117,9 @@ func (e *Enforcer) Attach(subject Subject, log Log) (err error) {
 	if e.hooks, err = e.loaded(); err != nil {
 		return failure.OfMachine(err)
 	}
+	if lines := e.policy().SecretLines(); len(lines) > 0 && subject.Vault == nil {
+		return &failure.Error{Message: lines[0] + ": only a command that agentwall starts can be given placeholders", Hint: "use agentwall run, or leave the line out"}
+	}
 	start := e.config.Start
 	e.subject = subject
 	e.budgets = newBudgets(e.hooks, log, e.config.End)
@@ -152,7 +157,7 @@ func (e *Enforcer) querySender(network string, local, remote netip.AddrPort, id 
 
 // Serve starts on what the wall's processes send: DNS queries, gated connections and the kernel's reports.
 func (e *Enforcer) Serve(approvals *approval.Queue) {
-	e.gate = gate.New(gate.Config{Wall: gateway{e}, Authority: e.subject.Authority, Roots: e.subject.Roots, Approvals: approvals, Meter: e.gateMeter()})
+	e.gate = gate.New(gate.Config{Wall: gateway{e}, Authority: e.subject.Authority, Roots: e.subject.Roots, Approvals: approvals, Vault: e.subject.Vault, Outside: e.hooks.AcceptedOutside, Meter: e.gateMeter()})
 	services := e.hooks.Services()
 	for _, conn := range services.WatcherUDP {
 		go e.watcher.ServeUDP(conn)

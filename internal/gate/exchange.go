@@ -50,7 +50,10 @@ type exchange struct {
 
 	spool    spool // the body, once a stage has had to read it whole
 	approved bool
-	counter  *traffic.Counter // set by countRequest
+
+	credentials policy.Credentials // set by screen
+	swapped     bool               // the header holds a secret's value
+	counter     *traffic.Counter   // set by countRequest
 }
 
 // serve takes one request through its stages: parse, decide, approve, and forward, which dials. A stage that stops the
@@ -73,7 +76,7 @@ func (c *conn) serve(ctx context.Context, client client, r *request, why *refusa
 	}
 
 	defer x.spool.close()
-	if x.decide() && x.approve() {
+	if x.decide() && x.screen() && x.approve() && x.addCredentials() {
 		x.forward()
 	}
 }

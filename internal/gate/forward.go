@@ -97,6 +97,9 @@ func (x *exchange) send(u *upstream.Conn, header http.Header, body *replay) erro
 		cancel(cause)
 		go x.client.abort() // it may be blocked on a client that does not read
 	}})()
+	if !x.mayReceive(u.Ends()) {
+		return nil
+	}
 
 	if !u.Multiplexed() {
 		body.forget()

@@ -16,6 +16,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/gate/approval"
+	"agentwall/internal/gate/secrets"
 	"agentwall/internal/gate/trust"
 	"agentwall/internal/gate/upstream"
 	"agentwall/policy"
@@ -72,7 +73,10 @@ type Config struct {
 	Authority *trust.Authority // nil: the gate cannot terminate TLS
 	Roots     []byte           // a PEM bundle, against which origins are verified
 	Approvals *approval.Queue
-	Meter     Meter // may be nil
+	Vault     *secrets.Vault
+	// Outside reports whether a loopback connection of the gate's was accepted outside the wall. Nil says that none is.
+	Outside func(local, remote netip.AddrPort) bool
+	Meter   Meter // may be nil
 }
 
 // A Gate serves the redirected connections of one wall. It is safe for concurrent use.
@@ -80,6 +84,8 @@ type Gate struct {
 	wall      Wall
 	authority *trust.Authority
 	approvals *approval.Queue
+	vault     *secrets.Vault
+	outside   func(local, remote netip.AddrPort) bool
 	meter     Meter
 
 	ctx     context.Context // ends with Close
@@ -113,6 +119,8 @@ func New(config Config) *Gate {
 		wall:        config.Wall,
 		authority:   config.Authority,
 		approvals:   config.Approvals,
+		vault:       config.Vault,
+		outside:     config.Outside,
 		meter:       config.Meter,
 		connections: make(chan struct{}, connectionLimit()),
 		requests:    make(chan struct{}, maxRequests),

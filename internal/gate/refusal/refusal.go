@@ -20,6 +20,9 @@ const (
 	ReasonHandshake    policy.Reason = "tls_handshake"
 	ReasonNoAuthority  policy.Reason = "gate_unavailable"
 	ReasonBudget       policy.Reason = "budget"
+
+	ReasonForeignCredential policy.Reason = "foreign_credential"
+	ReasonListenerInWall    policy.Reason = "listener_in_wall"
 )
 
 // An Error is why a request is refused, and the status of the answer.

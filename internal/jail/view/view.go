@@ -36,6 +36,7 @@ type Config struct {
 	Sockets   []Place // stay within reach
 	Protected []Place // become read-only and immovable
 	Overlays  []Overlay
+	Withheld  []control.Withheld
 	Bound     []unixsock.Socket // are hidden
 	Cgroups   map[uint64]string // by a hierarchy's device, the directory to show in its place
 }
@@ -54,6 +55,8 @@ type builder struct {
 	allowed  map[identity]bool
 	replicas map[uint64]*node // by device
 	staged   int
+
+	withheldNames map[string][]string // by path
 }
 
 // Build changes the calling process's mount namespace. After an error the namespace is not safe to use.
@@ -76,9 +79,11 @@ func Build(c Config) (Result, error) {
 		what string
 		do   func() error
 	}{
+		{"find the secrets' files", b.nameWithheld},
 		{"hide the host's sockets", b.hideSockets},
 		{"hide the host's processes, terminals and cgroups", b.hideSystem},
 		{"lay files over the host's", b.layOverlays},
+		{"withhold the secrets' files", b.withhold},
 		{"protect the run's files", func() error { return b.protect(protected) }},
 	} {
 		if err := step.do(); err != nil {

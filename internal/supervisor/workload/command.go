@@ -10,6 +10,7 @@ import (
 	"agentwall/internal/enforcer"
 	"agentwall/internal/enforcer/dnswatch"
 	"agentwall/internal/failure"
+	"agentwall/internal/gate/secrets"
 	"agentwall/internal/gate/trust"
 	"agentwall/internal/jail"
 	"agentwall/internal/linux/cgroup"
@@ -50,11 +51,16 @@ func (c *command) Prepare(status *control.Status, rules *enforcer.Rules) (enforc
 			return subject, err
 		}
 	}
+	vault, err := secrets.Open(start.Secrets, c.Files)
+	if err != nil {
+		return subject, err
+	}
+	subject.Vault, spec.Env = vault, append(spec.Env, spec.Command.Placeholders...)
 	for _, arg := range spec.Command.Argv[:min(len(spec.Command.Argv), 32)] {
 		status.Command = append(status.Command, string(arg[:min(len(arg), 256)]))
 	}
 	// Both read the caller's entry in /proc, which must not have passed to another process meanwhile.
-	err := c.Conn.Inspect(func(caller control.Peer) (err error) {
+	err = c.Conn.Inspect(func(caller control.Peer) (err error) {
 		if c.cgroup, err = cgroup.New(caller.PID, status.Wall); err != nil {
 			return failure.OfMachine(err)
 		}

@@ -1,0 +1,119 @@
+package client
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"agentwall/internal/control"
+	"agentwall/internal/failure"
+	"agentwall/internal/gate/secrets"
+	"agentwall/policy"
+)
+
+// keepSecrets moves the policy's secrets out of the command and into the request, and leaves placeholders.
+func (r *run) keepSecrets(q *request, rules *policy.Policy) error {
+	for _, s := range rules.Secrets() {
+		secret, value := control.Secret{Name: s.Name}, os.Getenv(s.Name)
+		inherited := value
+		var err error
+		switch {
+		case s.From != "":
+			secret.File, value, err = r.readSecret(q, s.From)
+		case value == "":
+			err = errNotSet
+		default:
+			secret.Value, err = value, secrets.CheckValue(value)
+		}
+		if s.Optional && (errors.Is(err, errNotSet) || errors.Is(err, fs.ErrNotExist)) {
+			q.command.Env = slices.DeleteFunc(q.command.Env, sets(s.Name))
+			continue
+		}
+		if err != nil {
+			return r.secretFailure(s, err)
+		}
+		secret.Placeholder = secrets.Placeholder(s.Name, value)
+		r.conceal(q.command, value, secret.Placeholder)
+		r.conceal(q.command, inherited, secret.Placeholder)
+		q.command.Env = slices.DeleteFunc(q.command.Env, sets(s.Name))
+		q.command.Placeholders = append(q.command.Placeholders, s.Name+"="+secret.Placeholder)
+		q.start.Secrets = append(q.start.Secrets, secret)
+	}
+	return nil
+}
+
+var errNotSet = errors.New("the variable is empty or not set")
+
+func sets(name string) func([]byte) bool {
+	return func(entry []byte) bool { return bytes.HasPrefix(entry, []byte(name+"=")) }
+}
+
+func (r *run) secretFailure(s policy.Secret, err error) error {
+	hint := "export " + s.Name + ", or add from=FILE to the line"
+	switch {
+	case s.From != "":
+		err, hint = fmt.Errorf("%s: %w", s.From, err), "the file holds the value alone, on one line"
+	case !errors.Is(err, errNotSet):
+		hint = "check the value of $" + s.Name
+	case r.account != nil:
+		hint += "; sudo drops variables unless it is given --preserve-env=" + s.Name
+	}
+	return &failure.Error{Message: fmt.Sprintf("%s: no value: %v", s.Rule, err), Hint: hint}
+}
+
+// conceal replaces the copies of a value in the command's other variables and in its arguments, where a shell may have
+// put them. A short value is left, since it may be there by chance.
+func (r *run) conceal(c *control.Command, value, placeholder string) {
+	const shortest = 8
+	if len(value) < shortest {
+		return
+	}
+	for _, list := range [][][]byte{c.Env, c.Argv} {
+		for i := range list {
+			list[i] = bytes.ReplaceAll(list[i], []byte(value), []byte(placeholder))
+		}
+	}
+	for i, arg := range c.Argv {
+		r.Command[i] = string(arg)
+	}
+}
+
+// readSecret returns the value in a file, and the way for the supervisor to read it again.
+func (r *run) readSecret(q *request, path string) (*control.Entry, string, error) {
+	file, err := r.withhold(q, path)
+	if err != nil {
+		return nil, "", err
+	}
+	value, err := file.Value()
+	return &control.Entry{Dir: q.add(file.Dir), Name: []byte(file.Name)}, value, err
+}
+
+// withhold keeps a file from the command, and opens its directory.
+func (r *run) withhold(q *request, path string) (secrets.File, error) {
+	// Pinned too, or the command could put a key of its own in the way, for the next run.
+	if err := q.place(&q.command.Protected, path, unix.S_IFREG); errors.Is(err, errWrongType) {
+		return secrets.File{}, errors.New("it is not a regular file")
+	} else if err != nil {
+		return secrets.File{}, err
+	}
+	path, err := filepath.Abs(path)
+	if err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	if err != nil {
+		return secrets.File{}, err
+	}
+	var st unix.Stat_t
+	if unix.Stat(path, &st) == nil && st.Nlink > 1 {
+		return secrets.File{}, errors.New("it has other hard links, through which the command could read it")
+	}
+	dir, err := os.OpenFile(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY, 0)
+	q.command.Withheld = append(q.command.Withheld, control.Withheld{Path: []byte(path)})
+	return secrets.File{Dir: dir, Name: filepath.Base(path)}, err
+}

@@ -1,0 +1,54 @@
+package gate
+
+import (
+	"fmt"
+	"net/http"
+	"net/netip"
+
+	"agentwall/events"
+	"agentwall/internal/gate/refusal"
+	"agentwall/internal/gate/secrets"
+	"agentwall/policy"
+)
+
+// screen is the stage that turns away other people's credentials. It comes before anyone is asked to approve them.
+func (x *exchange) screen() bool {
+	if x.credentials = x.policy.Credentials(x.describe(x.addrs[0])); x.credentials.Rule == "" {
+		return true
+	}
+	why := x.gate.vault.Screen(x.credentials, x.credentialParts())
+	if why != nil {
+		e := x.event(events.Deny)
+		e.Detail = why.Detail
+		x.gate.reportDecision(e, policy.Decision{Reason: why.Reason, Rule: x.credentials.Rule})
+		x.block(why.Status, why.Reason, why.Detail, operatorOnly)
+	}
+	return why == nil
+}
+
+// addCredentials is the stage that swaps placeholders for their values. It is the last before the request is sent, so
+// that no other stage sees a value.
+func (x *exchange) addCredentials() bool {
+	if x.credentials.Rule == "" {
+		return true
+	}
+	var err error
+	if x.swapped, err = x.gate.vault.Swap(x.credentials, x.credentialParts()); err != nil {
+		x.answer(http.StatusBadGateway, errorHeader, "secret_unavailable", fmt.Sprintf("agentwall allowed %s, but %v.\nThe request was not sent.\n", x.subject(), err))
+	}
+	return err == nil
+}
+
+// mayReceive reports whether the request may be sent on a connection with these ends. A secret may not go to a loopback
+// port that the wall itself listens on. If not, the request has been answered.
+func (x *exchange) mayReceive(local, remote netip.AddrPort) bool {
+	if !x.swapped || !remote.Addr().IsLoopback() || x.gate.outside != nil && x.gate.outside(local, remote) {
+		return true
+	}
+	x.refuse(&refusal.Error{Status: http.StatusForbidden, Reason: refusal.ReasonListenerInWall, Detail: "a secret goes only to a listener that is known to be outside the wall"})
+	return false
+}
+
+func (x *exchange) credentialParts() secrets.Request {
+	return secrets.Request{Methods: append([]string{x.method}, x.overrides...), Query: x.query, Header: x.header, Trailer: x.trailer}
+}

@@ -1,0 +1,72 @@
+package secrets
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"agentwall/internal/textenc"
+)
+
+// maxFile is the size in bytes of the largest file that is read for a secret.
+const maxFile = 1 << 20
+
+// A File is one entry of a directory that the client has opened. It is opened afresh for each use, with the user's
+// rights and following no link, so a new value counts at once, even while the client is suspended.
+type File struct {
+	Dir  *os.File
+	Name string
+}
+
+func (f File) open(mode int) (*os.File, error) {
+	errIrregular := errors.New("it is not a regular file")
+	if strings.Contains(f.Name, "/") {
+		return nil, errIrregular
+	}
+	// Looked at first, since to open a device can have an effect.
+	var st unix.Stat_t
+	if err := unix.Fstatat(int(f.Dir.Fd()), f.Name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		return nil, err
+	}
+	if st.Mode&unix.S_IFMT != unix.S_IFREG {
+		return nil, errIrregular
+	}
+	fd, err := unix.Openat(int(f.Dir.Fd()), f.Name, mode|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	// The kernel would open /proc's files for the supervisor's own identity, which is root's.
+	var fs unix.Statfs_t
+	if unix.Fstat(fd, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFREG || unix.Fstatfs(fd, &fs) != nil ||
+		fs.Type == unix.PROC_SUPER_MAGIC || fs.Type == unix.SYSFS_MAGIC {
+		unix.Close(fd)
+		return nil, errIrregular
+	}
+	return os.NewFile(uintptr(fd), f.Name), nil
+}
+
+func (f File) read() ([]byte, error) {
+	file, err := f.open(unix.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxFile+1))
+	if len(data) > maxFile {
+		return nil, errors.New("it is larger than the limit of 1 MiB")
+	}
+	return data, err
+}
+
+// Value returns the file's one line.
+func (f File) Value() (string, error) {
+	data, err := f.read()
+	if err != nil {
+		return "", err
+	}
+	value := strings.TrimSpace(textenc.Decode(data))
+	return value, CheckValue(value)
+}

@@ -1,0 +1,76 @@
+package view
+
+import (
+	"errors"
+	"fmt"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"agentwall/internal/control"
+	"agentwall/internal/linux/envlist"
+	"agentwall/internal/linux/mountinfo"
+)
+
+// withhold keeps the files that hold secrets from the command, under each name that the host's mounts give them.
+func (b *builder) withhold() error {
+	for _, w := range b.Withheld {
+		name := string(w.Path)
+		if !path.IsAbs(name) || path.Clean(name) != name {
+			return fmt.Errorf("%q is not an absolute path", name)
+		}
+		for _, alias := range b.withheldNames[name] {
+			err := visit(path.Dir(alias), 0, func(dir *node) error { return b.withholdIn(dir, alias, w) })
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// nameWithheld finds the names of the withheld files, while the host's mounts are still in view.
+func (b *builder) nameWithheld() error {
+	b.withheldNames = make(map[string][]string)
+	for _, w := range b.Withheld {
+		n, err := open(string(w.Path))
+		if err != nil {
+			return err
+		}
+		b.withheldNames[string(w.Path)], err = b.aliases(n)
+		n.close()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// withholdIn gives the command a replica of dir that lacks the file. A mount on the file itself would fall off as soon
+// as a program outside saved it by rename, so that is kept for the directories in which the command works.
+func (b *builder) withholdIn(dir *node, name string, _ control.Withheld) error {
+	where, base := path.Dir(name), path.Base(name)
+	if onProc(dir) {
+		return unix.EPERM
+	}
+	entries, err := dir.list()
+	_, inProject := mountinfo.Below(path.Clean(b.Dir), where)
+	inProject = inProject && b.Dir != "/" && b.Dir != envlist.Get(b.Env, "HOME")
+	if err != nil || inProject || b.inUse(dir, where, 1) {
+		return visit(name, unix.O_NOFOLLOW, cover)
+	}
+	top, err := b.replace(dir)
+	if err != nil {
+		return err
+	}
+	defer top.close()
+	for _, entry := range entries {
+		if entry.Name() == base {
+			continue
+		}
+		if err := carryOver(dir, top, entry.Name()); err != nil && !errors.Is(err, unix.ENOENT) {
+			return fmt.Errorf("show %s: %s", entry.Name(), err.Error())
+		}
+	}
+	return restrict(top, 0, unix.MOUNT_ATTR_RDONLY)
+}
