@@ -26,7 +26,7 @@ const (
 
 // An Event is one line of a wall's log. Fields that do not apply hold their zero value and are left out of its JSON.
 //
-// Host, Method, URL, Comm and Detail hold text that the walled command chose. Escape them before showing them.
+// Host, Method, URL, Names, Comm and Detail hold text that the walled command chose. Escape them before showing them.
 type Event struct {
 	Time   time.Time  `json:"time"`
 	Wall   string     `json:"wall,omitempty"`
@@ -54,6 +54,10 @@ type Event struct {
 	ID string `json:"id,omitempty"`
 	// Detail adds a few words for a person. Programs should not parse it.
 	Detail string `json:"detail,omitempty"`
+	// Operation is what a request does, such as git-push, where its host has rules for operations.
+	Operation string `json:"operation,omitempty"`
+	// Names has the operation's refs, root fields or tools. A list that is cut short ends in "…".
+	Names Names `json:"names,omitzero"`
 }
 
 // Target names what the attempt was aimed at: "example.com" for a look-up, "example.com:22", "udp://192.0.2.7:123"
@@ -83,7 +87,7 @@ func (e Event) attempts() uint64 { return max(e.Count, 1) }
 
 // size is about how many bytes it takes to keep e.
 func (e Event) size() int {
-	return 320 + len(e.Host) + len(e.Method) + len(e.URL) + len(e.Hint) + len(e.Rule) + len(e.NearMiss) + len(e.Detail)
+	return 320 + len(e.Host) + len(e.Method) + len(e.URL) + len(e.Hint) + len(e.Rule) + len(e.NearMiss) + len(e.Detail) + len(e.Names.joined)
 }
 
 // A Process is the one inside a wall that made an attempt.

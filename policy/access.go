@@ -57,6 +57,21 @@ type service struct {
 	limits  []*rule
 }
 
+func (s service) all() []*rule { return slices.Concat(s.counted, s.denies, s.limits) }
+
+func (s service) namesOperations() bool {
+	names := func(r *rule) bool { return r.operation != "" || r == pushGuard }
+	return slices.ContainsFunc(s.counted, names) || slices.ContainsFunc(s.denies, names) || slices.ContainsFunc(s.limits, names)
+}
+
+// service returns the rules for a web scheme, and whether the port is open to it.
+func (a *access) service(s scheme) (svc service, open bool) {
+	if s == schemeHTTPS {
+		return a.tls, a.https
+	}
+	return a.plain, a.http
+}
+
 // access is the evaluator: every decision, grant and table entry comes from it. With paths, its services hold
 // every rule that can match one of them.
 //
@@ -95,6 +110,9 @@ func (v *view) access(proto Proto, port uint16, paths []string) access {
 	}
 	if closed.denied {
 		return closed
+	}
+	if v.guardsPushes() {
+		denies = append(denies, pushGuard)
 	}
 
 	address := settle(byAddress, denies, proto, port, classPublic)

@@ -68,17 +68,22 @@ func (s site) requestHint(q *request, counted []*rule) string {
 	if !q.isRead() || !q.NotPlain {
 		r.methods = slices.Compact(slices.Sorted(slices.Values(q.methods)))
 	}
-	if len(q.Path) > 1 && q.Path[0] == '/' && strings.Trim(strings.ToLower(q.escaped), nameAlphabet+"/.~%@:+") == "" {
-		r.path = q.escaped
-	} else {
-		r.pathRE = &expression{text: quoteRegexp(q.Path)}
-	}
+	r.aimAtPath(q)
 	if slices.ContainsFunc(counted, (*rule).hasQuery) {
 		if r.noQuery = !q.HasQuery; q.HasQuery {
 			r.queryRE = &expression{text: queryShape(q.Query)}
 		}
 	}
 	return r.format()
+}
+
+// aimAtPath narrows a hint to the path of a request.
+func (r *rule) aimAtPath(q *request) {
+	if len(q.Path) > 1 && q.Path[0] == '/' && strings.Trim(strings.ToLower(q.escaped), nameAlphabet+"/.~%@:+") == "" {
+		r.path = q.escaped
+	} else {
+		r.pathRE = &expression{text: quoteRegexp(q.Path)}
+	}
 }
 
 // queryShape returns an expression for the queries that have the same keys as this one.

@@ -8,10 +8,11 @@ import (
 
 // A set is the rules of one policy, indexed so that finding those for an attempt does not depend on their number.
 type set struct {
-	rules   []*rule
-	secrets []*rule // those of rules that come from secret lines
-	budgets Budgets
-	skipped []Warning // about rules that were left out
+	rules    []*rule
+	secrets  []*rule // those of rules that come from secret lines
+	budgets  Budgets
+	skipped  []Warning // about rules that were left out
+	inspects bool      // some rule is about more than a request's head
 
 	names     map[string]*group       // by host pattern
 	globs     map[string][]*group     // patterns with * within a label, by what their shape keeps of them
@@ -27,8 +28,9 @@ type set struct {
 
 // A group is the rules for one host pattern.
 type group struct {
-	rules []*rule
-	edges []uint16 // the ports at which a verdict may change, apart from baseEdges
+	rules   []*rule
+	edges   []uint16 // the ports at which a verdict may change, apart from baseEdges
+	hasPush bool     // one of the rules is for git-push
 
 	// Only a large group has these, and they divide its rules among them.
 	general []*rule
@@ -71,7 +73,8 @@ func (s *set) index() {
 			g = &group{}
 			groups = append(groups, g)
 		}
-		g.rules = append(g.rules, r)
+		g.rules, g.hasPush = append(g.rules, r), g.hasPush || r.operation == GitPush
+		s.inspects = s.inspects || r.inspects()
 		return g
 	}
 	for _, r := range s.rules {
@@ -232,7 +235,7 @@ func (g *group) index() {
 	for _, r := range g.rules {
 		id := sort{r.host.name, r.first, r.scheme, r.action, r.private, r.hasMax, r.hasQuery()}
 		switch {
-		case r.hasPath() && seen[id]:
+		case r.hasPath() && seen[id] && !r.inspects(): // those match other spellings of their path too
 			key := pathKey{r.directory(), r.first}
 			g.byPath[key] = append(g.byPath[key], r)
 		case r.scheme != schemeBare:

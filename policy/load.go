@@ -174,10 +174,16 @@ func (l *loader) line(line string, at origin) error {
 
 // rules reads what follows allow, ask or deny: a rule for each target.
 func (l *loader) rules(action Action, words []string, at origin) error {
-	template, targets, err := parseRule(action, words)
-	if err != nil {
-		return err
+	templates, targets, err := parseRule(action, words)
+	for i := 0; err == nil && i < len(templates); i++ {
+		err = l.aimAll(templates[i], targets, at)
 	}
+	return err
+}
+
+// aimAll adds a copy of template for each target.
+func (l *loader) aimAll(template rule, targets []string, at origin) error {
+	action := template.action
 	if l.regexpSize += template.pathRE.cost() + template.queryRE.cost(); l.regexpSize > maxTotalRegexpSize {
 		return errorf("the policy's regular expressions are too large, taken together").try("use paths with * in place of path=")
 	}

@@ -80,6 +80,11 @@ const (
 	Method         Reason = "method"          // the host's rules allow other methods, or only plain reads
 	Path           Reason = "path"            // the host's rules allow other paths
 	Query          Reason = "query"           // the host's rules allow other queries
+	Ref            Reason = "ref"             // the host's rules allow pushes to other refs
+	Field          Reason = "field"           // the host's rules allow other GraphQL fields
+	Tool           Reason = "tool"            // the host's rules allow other MCP tools
+	JSON           Reason = "json"            // the host's rules allow other values in the body
+	UnreadableBody Reason = "unreadable_body" // a rule needs content that was not read with certainty
 	Ceiling        Reason = "ceiling"         // the ceiling is the stricter
 )
 
@@ -123,6 +128,9 @@ type Decision struct {
 	Audit bool
 	// Limits holds every max= that a request counts against.
 	Limits []Limit
+	// Operation is what a request does, where the host's rules name operations. Names has its refs, fields or tools.
+	Operation OperationKind
+	Names     []string
 }
 
 // A Limit is the max= of one rule.

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// A Request is the head of an HTTP request.
+// A Request is an HTTP request.
 type Request struct {
 	Method string
 	Scheme string     // http or https
@@ -20,6 +20,8 @@ type Request struct {
 	NotPlain bool
 	// Overrides holds the methods that override headers name.
 	Overrides []string
+	// Content is what has been read of the request beyond its head, as [Policy.Needs] asked.
+	Content *Content
 }
 
 // A request is a Request made ready for matching.
@@ -30,6 +32,11 @@ type request struct {
 	paths   []string // each path that a server might take it for, the first as sent
 	escaped string   // the path with its escapes in normal form
 	dotted  bool
+
+	git         *gitRequest // nil unless the URL is one of git's
+	operation   Operation   // the one being judged
+	byOperation bool        // some tier has rules for operations on this host
+	learning    bool        // hints will go into a learnt policy
 }
 
 // prepare returns nil for a request that is not HTTP.
@@ -56,6 +63,7 @@ func prepare(r Request) *request {
 	}
 	q.paths, q.dotted = readings(q.Path)
 	q.escaped = normalEscapes(q.Path)
+	q.git = gitOf(q)
 	return q
 }
 
@@ -69,26 +77,30 @@ func (p *Policy) Request(r Request) Decision {
 	if q == nil || s.name == "" && !s.prefix.IsValid() {
 		return Decision{Reason: NotAllowed}
 	}
-	return p.explain(s, func(p *Policy) Decision {
+	q.learning = p.tiers[0].audit
+	d := p.explain(s, func(p *Policy) Decision {
 		return p.decide(func(t tier) Decision { return t.view(s).request(q) })
 	})
+	if q.byOperation {
+		d.Operation, d.Names = q.summary()
+	}
+	return d
 }
 
 func (v *view) request(q *request) Decision {
 	a := v.access(TCP, q.Port, q.paths)
-	svc, open := a.plain, a.http
-	if q.scheme == schemeHTTPS {
-		svc, open = a.tls, a.https
-	}
+	svc, open := a.service(q.scheme)
 	switch {
 	case a.denied:
 		return deniedBy(a.rule)
 	case a.raw:
 		return Decision{Action: Allow, Rule: a.rule.cite()}
 	}
+	operations := q.operations()
+	q.byOperation = q.byOperation || svc.namesOperations()
 	var deny *rule
 	for _, r := range svc.denies {
-		if r.mismatch(q, true) == "" {
+		if r.matchesAny(q, operations) {
 			deny = firstDeny(deny, r)
 		}
 	}
@@ -101,28 +113,77 @@ func (v *view) request(q *request) Decision {
 		return Decision{Reason: NotAllowed, Hint: v.hint(q.scheme, q.Port)}
 	}
 	if q.dotted {
-		rules := slices.Concat(svc.counted, svc.denies, svc.limits)
-		if i := slices.IndexFunc(rules, (*rule).hasPath); i >= 0 {
+		rules := svc.all()
+		if i := slices.IndexFunc(rules, func(r *rule) bool { return r.hasPath() || r.operation != "" }); i >= 0 {
 			return Decision{Reason: Path, Rule: rules[i].cite()}
 		}
 	}
-	d := v.weigh(svc.counted, q)
-	if d.Action == Deny && v.audit {
-		d = Decision{Action: Allow}
+	for _, rules := range [][]*rule{svc.denies, svc.counted, svc.limits} {
+		for _, r := range rules {
+			// Audit waives the lack of an allow, and so also the doubt whether one matches.
+			if r.blind(q) && (!v.audit || r.action != Allow || r.hasMax) {
+				return Decision{Reason: UnreadableBody, Rule: r.cite()}
+			}
+		}
 	}
+	d := v.weighAll(svc, q, operations)
 	for _, r := range svc.limits {
-		if d.Action != Deny && r.mismatch(q, true) == "" {
+		if d.Action != Deny && r.matchesAny(q, operations) {
 			d.Limits = append(d.Limits, Limit{Rule: r.text, Max: r.max})
 		}
 	}
 	return d
 }
 
-// weigh picks among the rules that count: one with a method or path over one without, and then ask over allow.
+// matchesAny reports whether a rule that restricts matches one of a request's operations.
+func (r *rule) matchesAny(q *request, operations []Operation) bool {
+	return slices.ContainsFunc(operations, func(op Operation) bool {
+		q.operation = op
+		return r.mismatch(q, true) == ""
+	})
+}
+
+// weighAll returns the strictest of the verdicts on a request's operations.
+func (v *view) weighAll(svc service, q *request, operations []Operation) Decision {
+	pushRules := svc.counted
+	if slices.Contains(svc.denies, pushGuard) {
+		pushRules = slices.DeleteFunc(slices.Clone(pushRules), func(r *rule) bool { return r.operation != GitPush })
+	}
+	var d Decision
+	var denied []Operation
+	for i, op := range operations {
+		rules := svc.counted
+		if q.operation = op; op.Kind == GitPush {
+			rules = pushRules
+		}
+		one := v.weigh(rules, q)
+		if one.Action == Deny && v.audit {
+			one = Decision{Action: Allow}
+		}
+		if i == 0 || d.Action != Deny && one.Action != Allow && one.Action != d.Action {
+			d = one
+		}
+		if one.Action == Deny {
+			denied = append(denied, op)
+		}
+	}
+	if len(denied) == 0 {
+		return d
+	}
+	if svc.namesOperations() {
+		d.Hint = v.operationHint(q, denied)
+	}
+	if d.Hint == "" {
+		d.Hint = v.requestHint(q, svc.counted)
+	}
+	return d
+}
+
+// weigh picks among the rules that count for one operation: the most specific, and then ask over allow.
 func (v *view) weigh(counted []*rule, q *request) Decision {
 	var best, nearest *rule
 	bestWeight, closeness := -1, -1
-	reasons := []Reason{Path, Method, Query} // from the farthest miss to the nearest
+	reasons := []Reason{Path, Method, Query, Ref, Field, Tool, JSON} // from the farthest miss to the nearest
 	for _, r := range counted {
 		if r.action == Allow && !v.calls(r) {
 			continue
@@ -140,18 +201,19 @@ func (v *view) weigh(counted []*rule, q *request) Decision {
 			// An ask matches broadly in order to hold. What it lets pass, it must match as an allow would.
 			continue
 		}
-		if r.narrow() {
-			weight += 2
-		}
-		if weight > bestWeight {
+		if weight += 2 * r.specificity(q.operation); weight > bestWeight {
 			best, bestWeight = r, weight
 		}
 	}
 	switch {
 	case best == nil:
-		return Decision{Reason: reasons[max(closeness, 0)], Rule: nearest.cite(), Hint: v.requestHint(q, counted)}
-	case best.holds(q) && !v.audit && !coverMethods(counted, q):
-		return Decision{Reason: Method, Rule: best.cite(), Hint: v.requestHint(q, counted)}
+		return Decision{Reason: reasons[max(closeness, 0)], Rule: nearest.cite()}
+	case best.holds(q) && !v.audit && best.operation == "" && !coverMethods(counted, q):
+		return Decision{Reason: Method, Rule: best.cite()}
+	case best.operation == GitPush && q.operation.Delete && !v.audit &&
+		!slices.ContainsFunc(counted, func(r *rule) bool { return r.deletes && r.mismatch(q, r.action == Ask) == "" }):
+		// An ask holds a deletion too, which must not make it approvable where no rule has delete=yes.
+		return Decision{Reason: Ref, Rule: best.cite()}
 	case best.holds(q):
 		return Decision{Action: Ask, Rule: best.cite()}
 	}
@@ -164,13 +226,17 @@ func coverMethods(rules []*rule, q *request) bool {
 	return !slices.ContainsFunc(q.methods, func(method string) bool {
 		return !slices.ContainsFunc(rules, func(r *rule) bool {
 			broadly := r.action == Ask
-			return (len(r.methods) == 0 || slices.Contains(r.methods, method)) && r.matchesPath(q, broadly) && r.matchesQuery(q, broadly)
+			return r.operation == "" && (len(r.methods) == 0 || slices.Contains(r.methods, method)) &&
+				r.matchesPath(q, broadly) && r.matchesQuery(q, broadly) && r.matchesJSON(q, broadly)
 		})
 	})
 }
 
 // holds reports whether a rule that matches a request wants it approved.
 func (r *rule) holds(q *request) bool {
+	if r.operation != "" {
+		return r.action == Ask && !q.operation.Handshake
+	}
 	return r.action == Ask &&
 		(len(r.methods) > 0 || !q.isRead() || q.NotPlain || r.effects && hasEffectWord(q.Path+"?"+q.Query))
 }
@@ -185,6 +251,10 @@ func (r *rule) mismatch(q *request, broadly bool) Reason {
 		return Method
 	case !r.matchesQuery(q, broadly):
 		return Query
+	case r.operation != "":
+		return r.mismatchOperation(q, broadly)
+	case !r.matchesJSON(q, broadly):
+		return JSON
 	}
 	return ""
 }
@@ -192,6 +262,8 @@ func (r *rule) mismatch(q *request, broadly bool) Reason {
 func (r *rule) matchesMethod(q *request, broadly bool) bool {
 	listed := func(method string) bool { return slices.Contains(r.methods, method) }
 	switch {
+	case r.operation != "":
+		return r.operation == q.operation.Kind
 	case len(r.methods) == 0:
 		return true
 	case broadly:
@@ -203,6 +275,22 @@ func (r *rule) matchesMethod(q *request, broadly bool) bool {
 }
 
 func (r *rule) matchesPath(q *request, broadly bool) bool {
+	if r.operation.isGit() {
+		return r.matchesRepository(q, broadly)
+	}
+	return r.matchesSpelling(q, broadly) ||
+		broadly && r.inspects() && slices.ContainsFunc(q.paths, func(path string) bool { return r.matchesLoosely(loosely(path)) })
+}
+
+// matchesLoosely matches a path that has been through loosely.
+func (r *rule) matchesLoosely(path string) bool {
+	if r.pathRE != nil {
+		return r.pathRE.matches(path)
+	}
+	return matchGlob(loosely(foldSlashes(decode(r.path))), path, '/')
+}
+
+func (r *rule) matchesSpelling(q *request, broadly bool) bool {
 	switch {
 	case r.pathRE != nil && broadly:
 		return slices.ContainsFunc(q.paths, r.pathRE.matches)

@@ -23,13 +23,19 @@ type rule struct {
 	effects bool
 	quiet   bool
 	preset  bool
+
+	operation OperationKind // in place of methods
+	names     *globList     // ref=, field= or tool=
+	onlyNew   bool
+	deletes   bool
+	json      []*jsonTest
 }
 
 func (r *rule) hasPath() bool  { return r.path != "" && r.scheme != schemeUnix || r.pathRE != nil }
 func (r *rule) hasQuery() bool { return r.noQuery || r.queryRE != nil }
 
 // narrow reports whether the rule beats others for the same host.
-func (r *rule) narrow() bool { return len(r.methods) > 0 || r.hasPath() }
+func (r *rule) narrow() bool { return len(r.methods) > 0 || r.hasPath() || r.inspects() }
 
 // needsGate reports whether the rule can be enforced only by reading requests.
 func (r *rule) needsGate() bool {
@@ -44,50 +50,65 @@ func (r *rule) cite() string {
 	return r.origin.String() + ": " + r.text
 }
 
-// parseRule reads "[METHODS] TARGET… [option=value…]" into a rule that lacks only its target.
-func parseRule(action Action, words []string) (rule, []string, error) {
+// parseRule reads "[METHODS|OPERATIONS] TARGET… [option=value…]" into rules that lack only their target: one for
+// each operation, or else just one.
+func parseRule(action Action, words []string) ([]rule, []string, error) {
 	r := rule{action: action}
 	var plain, keys []string
 	for _, word := range words {
 		key, value, ok := cutOption(word)
 		if !ok {
 			if len(keys) > 0 && word != "," {
-				return r, nil, errorf("%s follows an option", quote(word)).try(`options come last and hold no blank; in a regular expression, write \x20`)
+				return nil, nil, errorf("%s follows an option", quote(word)).try(`options come last and hold no blank; in a regular expression, write \x20`)
 			}
 			plain = append(plain, word)
 			continue
 		}
 		if slices.Contains(keys, key) {
-			return r, nil, errorf("the option %s is given twice", key)
+			return nil, nil, errorf("the option %s is given twice", key)
 		}
 		keys = append(keys, key)
 		if err := r.setOption(key, value); err != nil {
-			return r, nil, err
+			return nil, nil, err
 		}
 	}
 	targets := splitTargets(plain)
-	for len(targets) > 0 && (knownMethod(targets[0]) || len(targets) > 1 && isMethodToken(targets[0])) {
+	var kinds []OperationKind
+	for len(targets) > 0 && (knownMethod(targets[0]) || len(targets) > 1 && (isMethodToken(targets[0]) || isOperation(targets[0]))) {
+		if isOperation(targets[0]) {
+			kinds, targets = append(kinds, OperationKind(targets[0])), targets[1:]
+			continue
+		}
 		method, err := parseMethod(targets[0])
 		if err != nil {
-			return r, nil, err
+			return nil, nil, err
 		}
 		r.methods, targets = append(r.methods, method), targets[1:]
 	}
 	slices.Sort(r.methods)
 	r.methods = slices.Compact(r.methods)
 	if len(targets) == 0 {
-		return r, nil, errorf("%s needs a target", action).try("for example: %s https://example.com", action)
+		return nil, nil, errorf("%s needs a target", action).try("for example: %s https://example.com", action)
 	}
 	for _, word := range targets {
 		if len(targets) > 1 && !looksLikeTarget(word) {
 			err := errorf("%s is neither a method nor a host name", quote(word))
-			if method := closest(strings.ToUpper(word), commonMethods()); method != "" {
-				return r, nil, err.try("methods come before the target; did you mean %q?", method)
+			for _, kind := range OperationKinds() {
+				if closest(strings.ToLower(word), []string{string(kind), strings.TrimPrefix(string(kind), "git-")}) != "" {
+					return nil, nil, err.try("operations come before the target; did you mean %q?", kind)
+				}
 			}
-			return r, nil, err.try("a rule is: %s [METHODS] TARGET [option=value…]; a host with no dot needs a line of its own", action)
+			if method := closest(strings.ToUpper(word), commonMethods()); method != "" {
+				return nil, nil, err.try("methods come before the target; did you mean %q?", method)
+			}
+			return nil, nil, err.try("a rule is: %s [METHODS] TARGET [option=value…]; a host with no dot needs a line of its own", action)
 		}
 	}
-	return r, targets, nil
+	if len(kinds) > 0 && isOperation(targets[0]) {
+		return nil, nil, errorf("%s needs a target", targets[0])
+	}
+	rules, err := r.forOperations(kinds, keys)
+	return rules, targets, err
 }
 
 func commonMethods() []string {
@@ -122,8 +143,9 @@ func parseMethod(word string) (string, error) {
 }
 
 func (r *rule) setOption(key, value string) (err error) {
-	options := []string{"path", "query", "max", "private", "effects", "quiet"}
-	if !slices.Contains(options, key) {
+	options := []string{"path", "query", "max", "private", "effects", "quiet", "ref", "new", "delete", "field", "tool", "json.PATH"}
+	isJSON := strings.HasPrefix(key, jsonPrefix)
+	if !slices.Contains(options, key) && !isJSON {
 		return unknown("option", key, options)
 	}
 	if value == "" {
@@ -136,8 +158,14 @@ func (r *rule) setOption(key, value string) (err error) {
 		return errorf("quiet= goes with deny, not %s", r.action)
 	case (key == "max" || key == "private") && r.action == Deny:
 		return errorf("%s= goes with allow or ask, not deny", key)
+	case isJSON:
+		test, err := parseJSONTest(key, value)
+		r.json = append(r.json, test)
+		return err
 	}
 	switch key {
+	case "ref", "new", "delete", "field", "tool":
+		err = r.setOperationOption(key, value)
 	case "path":
 		r.pathRE, err = parseExpression(key, value)
 	case "query":
@@ -177,6 +205,9 @@ func (r *rule) aim(word string) (err error) {
 	if r.path != "" && r.pathRE != nil && r.scheme != schemeUnix {
 		return errorf("the rule has both a path and path=").try("keep one of them")
 	}
+	if r.operation.isGit() && r.scheme != schemeUnix {
+		r.path = trimGit(r.path)
+	}
 	if r.needsGate() && (r.raw() || r.scheme == schemeUnix) {
 		err := errorf("%s carries any bytes, so it cannot take ask, a method, a path, a query or max", r.String())
 		if r.scheme == schemeUnix || r.scheme == schemeUDP || r.first != r.last && r.scheme == schemeTCP || r.host.isRange() {
@@ -200,7 +231,16 @@ func (r *rule) format() string {
 		}
 	}
 	add(len(r.methods) > 0, strings.Join(r.methods, ","))
+	add(r.operation != "", string(r.operation))
 	add(true, r.String())
+	if r.names != nil {
+		add(true, r.operation.Option()+"="+r.names.text)
+	}
+	add(r.onlyNew, "new=yes")
+	add(r.deletes, "delete=yes")
+	for _, test := range r.json {
+		add(true, test.text)
+	}
 	if r.pathRE != nil {
 		add(true, "path="+r.pathRE.text)
 	}

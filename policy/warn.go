@@ -34,6 +34,9 @@ func (p *Policy) Warnings(environ []string) []Warning {
 		if r.pathRE != nil && r.pathRE.prefix != "" && r.pathRE.prefix[0] != '/' && r.pathRE.prefix != "*" {
 			warnings = append(warnings, warnf(r.origin, "%q matches nothing: path= takes the whole path, which starts with /", r.text))
 		}
+		if doubt := own.operationDoubt(r); doubt != "" {
+			warnings = append(warnings, warnf(r.origin, "%s", doubt))
+		}
 		// Denying part of a preset is the way to trim it.
 		if r.action == Deny || r.preset {
 			continue
@@ -122,7 +125,7 @@ func (t tier) idle(r *rule) string {
 		}
 	}
 	// Beside an ask, a narrow allow is an exception to it.
-	if whole != nil && !asked && r.action == Allow && !r.hasMax && r.needsGate() {
+	if whole != nil && !asked && r.action == Allow && !r.hasMax && r.needsGate() && r.operation != GitPush {
 		return fmt.Sprintf("%q restricts nothing: %q (%s) allows the same host whole", r.text, whole.text, whole.origin)
 	}
 	return ""
@@ -156,7 +159,7 @@ func (r *rule) includesPorts(inner *rule) bool {
 }
 
 func (r *rule) includesRequests(inner *rule) bool {
-	if r.needsGate() && inner.raw() || r.hasQuery() {
+	if r.needsGate() && inner.raw() || r.hasQuery() || r.hasOptions() || r.operation != "" && r.operation != inner.operation {
 		return false
 	}
 	if len(r.methods) > 0 && (len(inner.methods) == 0 || slices.ContainsFunc(inner.methods, func(m string) bool { return !slices.Contains(r.methods, m) })) {

@@ -117,6 +117,9 @@ func checkBare(words []string) error {
 
 // cutOption splits "key=value".
 func cutOption(word string) (key, value string, ok bool) {
+	if key, value, ok = cutJSONOption(word); ok {
+		return key, value, true
+	}
 	key, value, ok = strings.Cut(word, "=")
 	key = strings.ToLower(key)
 	return key, value, ok && strings.Trim(key, "abcdefghijklmnopqrstuvwxyz_-") == ""

@@ -17,18 +17,20 @@ func explainCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "explain",
 		Usage:     "say whether a policy allows a target, and by which rule",
-		ArgsUsage: "[METHOD] TARGET",
+		ArgsUsage: "[METHOD|OPERATION] TARGET [OPTION=VALUE…]",
 		Description: `TARGET is a URL, a name or an address with or without a port, or unix:PATH. The method is GET unless given.
+An operation takes ref=, new=yes, delete=yes, field= or tool=, and json.PATH=VALUE describes a body.
 It needs no root and no network. The exit status is 0 for allow, 1 for deny and 3 for ask.
 
 Examples:
   agentwall explain --command claude api.anthropic.com
   agentwall explain --policy team.policy POST https://backoffice.example.com/orders/17
+  agentwall explain --use github:acme/shop git-push https://github.com/acme/shop ref=main
   agentwall explain unix:/run/docker.sock`,
 		Flags: append(policyFlags(), commandFlag(),
 			&cli.StringFlag{Name: "ceiling", TakesFile: true, Usage: "limit the policy by the ceiling in `FILE`, as the daemon would"}),
 		Action: func(c *cli.Context) error {
-			if err := wantArgs(c, 1, 2); err != nil {
+			if err := wantArgs(c, 1, 2+explain.CountOptions(c.Args().Slice())); err != nil {
 				return err
 			}
 			p, err := loadPolicy(c)
@@ -46,8 +48,7 @@ Examples:
 				}
 				p = p.Under(ceiling)
 			}
-			args := append([]string{""}, c.Args().Slice()...)
-			verdict, err := explain.Target(p, args[len(args)-2], args[len(args)-1])
+			verdict, err := explain.Words(p, c.Args().Slice())
 			if err != nil {
 				return err
 			}

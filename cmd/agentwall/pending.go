@@ -102,6 +102,8 @@ func printQuestion(w io.Writer, q control.Question) {
 		line("    approving opens a whole " + q.Upgrade + " session")
 	}
 	switch {
+	case q.Operation != "" && q.Preview != "":
+		line("    " + report.Body(q))
 	case q.BodyBytes > int64(len(q.Body)):
 		line(fmt.Sprintf("    body, the first %d of %d bytes: %s", len(q.Body), q.BodyBytes, report.Body(q)))
 	case q.Body != "":

@@ -209,6 +209,9 @@ type Question struct {
 	Host      string `json:"host,omitempty"`
 	Port      uint16 `json:"port,omitempty"`
 	Hint      string `json:"hint,omitempty"`
+	// Operation and Names are as in an event. The Preview of an operation is its arguments.
+	Operation string       `json:"operation,omitempty"`
+	Names     events.Names `json:"names,omitzero"`
 	events.Process
 
 	Preview  string    `json:"preview,omitempty"` // Body for a person: decoded, with passwords masked

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"agentwall/events"
+	"agentwall/internal/gate/inspect"
 	"agentwall/internal/gate/refusal"
 	"agentwall/internal/gate/upstream"
 	"agentwall/policy"
@@ -39,6 +40,7 @@ func (x *exchange) event(kind events.Type) events.Event {
 	}
 	e := x.conn.event(kind, "http", host)
 	e.Method = shorten(x.method, maxEventMethod)
+	e.Operation, e.Names = x.operation()
 	if x.host != "" {
 		e.URL = shorten(x.origin()+x.path+queryKeys(x.query), maxEventURL)
 	}
@@ -76,6 +78,10 @@ func (x *exchange) subject() string {
 
 // deny answers a request that the policy forbids.
 func (x *exchange) deny(d policy.Decision) {
+	if d.Reason == policy.UnreadableBody {
+		x.denyUnreadable(d)
+		return
+	}
 	x.gate.reportDecision(x.event(events.Deny), d)
 	advice := operatorOnly
 	if d.Hint != "" {
@@ -93,15 +99,23 @@ func (x *exchange) refuse(why *refusal.Error) {
 }
 
 func (x *exchange) block(status int, reason policy.Reason, cause, advice string) {
+	if x.blockInProtocol(reason, cause, advice) {
+		return
+	}
 	text := fmt.Sprintf("agentwall blocked %s: %s (%s).\n%s", x.subject(), cause, reason, advice)
 	x.answer(status, blockedHeader, string(reason), text)
 }
 
 // answer sends a response of the gate's own.
 func (x *exchange) answer(status int, name, value, text string) {
+	x.answerAs(inspect.Answer{Status: status, ContentType: "text/plain; charset=utf-8", Body: text}, name, value)
+}
+
+func (x *exchange) answerAs(a inspect.Answer, name, value string) {
+	status, text := a.Status, a.Body
 	response := &http.Response{StatusCode: status, ContentLength: int64(len(text)), Header: http.Header{
 		name:                     {value},
-		"Content-Type":           {"text/plain; charset=utf-8"},
+		"Content-Type":           {a.ContentType},
 		"Content-Length":         {strconv.Itoa(len(text))},
 		"Cache-Control":          {"no-store"},
 		"X-Content-Type-Options": {"nosniff"},

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/netip"
@@ -48,15 +49,16 @@ type exchange struct {
 	decision policy.Decision
 	addrs    []netip.Addr // those that decision holds for; none if the host does not belong to this connection
 
-	spool    spool // the body, once a stage has had to read it whole
-	approved bool
+	spool      spool // the body, once a stage has had to read it whole
+	inspection inspection
+	approved   bool
 
 	credentials policy.Credentials // set by screen
 	swapped     bool               // the header holds a secret's value
 	counter     *traffic.Counter   // set by countRequest
 }
 
-// serve takes one request through its stages: parse, decide, approve, and forward, which dials. A stage that stops the
+// serve takes one request through its stages: parse, inspect, decide, approve, and forward, which dials. A stage that stops the
 // request answers it, and reports false. why is not nil if the reader of its version of HTTP has already refused it.
 func (c *conn) serve(ctx context.Context, client client, r *request, why *refusal.Error) {
 	x := &exchange{request: r, conn: c, gate: c.gate, client: client, ctx: ctx, spool: spool{quota: &c.gate.spooled}}
@@ -76,6 +78,7 @@ func (c *conn) serve(ctx context.Context, client client, r *request, why *refusa
 	}
 
 	defer x.spool.close()
+	defer x.inspection.close()
 	if x.decide() && x.screen() && x.approve() && x.addCredentials() {
 		x.forward()
 	}
@@ -109,7 +112,7 @@ func (x *exchange) approve() bool {
 func (x *exchange) describe(addr netip.Addr) policy.Request {
 	return policy.Request{
 		Method: x.method, Scheme: x.conn.scheme, Host: x.host, Addr: addr, Port: x.conn.caller.Asked.Port(),
-		Path: x.path, Query: x.query, HasQuery: x.hasQuery, Overrides: x.overrides,
+		Path: x.path, Query: x.query, HasQuery: x.hasQuery, Overrides: x.overrides, Content: x.content(),
 		NotPlain: x.length != 0 || x.upgrade != "" || len(x.overrides) > 0,
 	}
 }
@@ -126,6 +129,9 @@ func (x *exchange) judge() bool {
 			x.refuse(refusal.Misdirected("the Host header names a host that was not looked up to this address"))
 			return false
 		}
+	}
+	if !x.inspect(route) {
+		return false
 	}
 	// An address rule can judge a name's addresses differently. The first that is not denied sets the decision.
 	for i, addr := range route {
@@ -153,6 +159,9 @@ func (x *exchange) reportPassing() {
 	// A rule for each path would make a learnt policy useless on the next run.
 	if !d.Audit || d.Reason == policy.NotAllowed {
 		d.Hint = "allow " + x.origin()
+	}
+	if d.Operation != "" {
+		d.Hint = cmp.Or(x.describe(x.addrs[0]).OperationRule(), d.Hint)
 	}
 	x.gate.reportDecision(e, d)
 }

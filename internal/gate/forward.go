@@ -145,6 +145,7 @@ func (x *exchange) send(u *upstream.Conn, header http.Header, body *replay) erro
 
 // stream passes on a response, each part as soon as it arrives.
 func (x *exchange) stream(response *upstream.Response) error {
+	x.watchPush(response.Response)
 	sample := x.sample(response.Response)
 	defer sample.close()
 	x.counter.Received.Add(fieldBytes(response.Header))

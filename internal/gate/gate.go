@@ -14,8 +14,11 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"agentwall/events"
 	"agentwall/internal/gate/approval"
+	"agentwall/internal/gate/inspect"
 	"agentwall/internal/gate/secrets"
 	"agentwall/internal/gate/trust"
 	"agentwall/internal/gate/upstream"
@@ -107,6 +110,9 @@ type Gate struct {
 	warned    onceSet
 	spooled   quota
 	replayed  quota
+	pushHeads quota
+	parsing   *semaphore.Weighted // the bytes of large bodies being parsed
+	created   refSet
 	scanner   scanner
 
 	mu     sync.Mutex
@@ -128,6 +134,8 @@ func New(config Config) *Gate {
 		dial:        upstream.Direct,
 		spooled:     quota{limit: maxSpooled},
 		replayed:    quota{limit: maxReplays},
+		pushHeads:   quota{limit: maxPushHeads},
+		parsing:     semaphore.NewWeighted(inspect.MaxBody),
 		scanner:     scanner{report: config.Wall.Report, memory: quota{limit: maxSampled}},
 	}
 	g.headTimeout, g.silence, g.halfCloseGrace = headTimeout, silence, halfCloseGrace

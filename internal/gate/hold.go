@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -91,9 +92,13 @@ func explain(outcome approval.Outcome) string {
 
 // fixBody reads the whole body, so that the client cannot change it once it has been shown.
 func (x *exchange) fixBody(body *spool) bool {
-	err := body.fill(x.body, x.length)
-	if err == nil {
+	var err error
+	if x.inspection.push != nil {
+		err = x.fixPush(body)
+	} else if err = body.fill(x.body, x.length); err == nil {
 		x.body = body.reader()
+	}
+	if err == nil {
 		delete(x.header, "Expect")
 		return true
 	}
@@ -118,6 +123,8 @@ func (x *exchange) question(body *spool) control.Question {
 	if start := decompress(body.memory, strings.ToLower(x.header.Get("Content-Encoding"))); len(start) > 0 {
 		q.Preview = preview.Body(x.header.Get("Content-Type"), start[:min(len(start), shownBody)], len(start) > shownBody)
 	}
+	q.Operation, q.Names = x.operation()
+	q.Preview = cmp.Or(x.inspection.Arguments, q.Preview)
 	if x.hasQuery {
 		q.URL += "?" + x.query
 	}

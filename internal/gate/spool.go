@@ -50,7 +50,7 @@ func (s *spool) fill(body io.Reader, length int64) (err error) {
 			return refusal.BodyTooLarge(tooLarge)
 		}
 		if err := s.store(buffer[:n]); err != nil {
-			return refusal.BodyTooLarge(fmt.Sprintf("there is no room to keep the body while it waits for approval: %v", err))
+			return refusal.BodyTooLarge(fmt.Sprintf("there is no room to keep the body until it is judged: %v", err))
 		}
 		if errors.Is(err, io.EOF) {
 			return nil

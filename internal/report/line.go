@@ -26,12 +26,19 @@ func describe(e events.Event, color bool) string {
 	if target := e.Target(); target != "" {
 		b.WriteString(" " + verb(e) + " " + bold.paint(brief(target), color))
 	}
+	if e.Operation != "" {
+		b.WriteString(" (" + bold.paint(brief(strings.TrimSpace(e.Operation+" "+e.Names.String())), color) + ")")
+	}
 	if e.Count > 1 {
 		b.WriteString(", " + plural(e.Count, "time"))
 	}
 
+	reason := why(e.Reason)
+	if e.Reason == "method" && e.Operation != "" {
+		reason = "no rule allows that operation"
+	}
 	var notes []string
-	for _, note := range []string{why(e.Reason), e.Detail, e.Rule} {
+	for _, note := range []string{reason, e.Detail, e.Rule} {
 		if note != "" {
 			notes = append(notes, brief(note))
 		}
@@ -146,6 +153,12 @@ func why(reason string) string {
 		return "no rule allows that path"
 	case "query":
 		return "no rule allows that query"
+	case "ref", "field", "tool":
+		return "no rule allows that " + reason
+	case "json":
+		return "no rule allows that body"
+	case "unreadable_body":
+		return "a rule needs its body, which cannot be read with certainty"
 	case "ceiling":
 		return "the machine's ceiling does not allow it"
 	case "no_approver":

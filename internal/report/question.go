@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"agentwall/events"
 	"agentwall/internal/control"
 	"agentwall/internal/report/preview"
 )
@@ -13,6 +14,9 @@ import (
 func Subject(q control.Question) string {
 	if q.URL == "" {
 		return fmt.Sprintf("%s:%d", Escape(q.Host), q.Port)
+	}
+	if q.Names != (events.Names{}) {
+		return Escape(q.Operation + " " + preview.URL(q.URL) + " (" + q.Names.String() + ")")
 	}
 	return Escape(q.Method + " " + preview.URL(q.URL))
 }

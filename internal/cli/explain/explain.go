@@ -172,6 +172,7 @@ func (a authority) request(p *policy.Policy, method, scheme, resource string) Ve
 	if secure, ok := strings.CutPrefix(scheme, "ws"); ok {
 		r.Scheme, r.NotPlain = "http"+secure, true // a WebSocket opens with an upgrade
 	}
+	r.Content = contentOf(p, r)
 	d := p.Request(r)
 	return Verdict{Decision: d, Subject: fmt.Sprintf("%s %s://%s%s", method, scheme, a, sent), Note: note(d)}
 }
@@ -182,6 +183,8 @@ func note(d policy.Decision) string {
 		return "each such request waits for one approval"
 	case d.Reason == policy.Ceiling:
 		return "only the administrator can change the ceiling"
+	case d.Reason == policy.UnreadableBody:
+		return "a rule needs to read this request: describe it with an operation, or with json.PATH=VALUE"
 	case d.Quiet:
 		return "this denial is neither shown nor counted"
 	case d.Reason == policy.Path && d.Hint == "":

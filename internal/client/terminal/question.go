@@ -61,7 +61,7 @@ func describe(q control.Question, waiting, rows, cols int, colour bool) []string
 			size = "unknown"
 		case q.BodyBytes == 0:
 			size = "no body"
-		case q.BodyBytes > int64(len(q.Body)):
+		case q.BodyBytes > int64(len(q.Body)) && q.Operation == "": // an operation's preview says where it is cut
 			size += ", of which this is the start"
 		}
 		if q.Body != "" {

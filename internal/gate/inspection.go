@@ -1,0 +1,208 @@
+package gate
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"net/http"
+	"net/netip"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"agentwall/events"
+	"agentwall/internal/gate/inspect"
+	"agentwall/internal/gate/refusal"
+	"agentwall/policy"
+)
+
+const (
+	// Bodies past smallBody take turns to be parsed, so that together they are no larger than the largest one.
+	smallBody = 64 << 10
+	// maxPushHeads bounds the memory for the commands of all pushes in progress.
+	maxPushHeads = 32 << 20
+)
+
+// An inspection is what the gate has read of a request beyond its head, and the bytes that it keeps to send on.
+type inspection struct {
+	inspect.Result
+	under   *policy.Policy // the policy whose needs were met
+	push    *inspect.Push
+	release []func()
+}
+
+func (i *inspection) close() {
+	for _, release := range i.release {
+		release()
+	}
+}
+
+// inspect is the stage that reads as much of the request as the current policy's rules need, which for most is
+// nothing. What cannot be read is left for the policy to refuse. It reports false if it has answered the request.
+func (x *exchange) inspect(route []netip.Addr) bool {
+	in := &x.inspection
+	if in.under == x.policy {
+		return true
+	}
+	in.under, in.Result, in.push = x.policy, inspect.Result{}, nil
+	var formats policy.Format
+	var scan *policy.JSONScan
+	for i := 0; formats == 0 && i < len(route); i++ {
+		formats, scan = cmp.Or(x.gate.wall.Trial(), x.policy).Needs(x.describe(route[i]))
+	}
+	var err error
+	switch {
+	case formats == 0:
+	case len(x.overrides) > 0:
+		in.Err = errors.New("the request has a method override")
+	case httpguts.HeaderValuesContainsToken(x.header["Connection"], "Content-Type"):
+		in.Err = errors.New("the Content-Type is not meant for the origin")
+	case x.upgrade != "" && !carriesHTTP(x.upgrade):
+		in.Err = errors.New("the gate cannot read the messages that follow an upgrade")
+	case formats&policy.FormatPush != 0 && x.body != nil:
+		err = x.inspectPush()
+	default:
+		err = x.inspectBody(formats, scan)
+	}
+	if why, ok := errors.AsType[*refusal.Error](err); ok {
+		x.refuse(why)
+	} else if err != nil {
+		x.client.abort()
+	}
+	return err == nil
+}
+
+// inspectBody keeps the whole body before it parses it, so that a slow client holds no parser's memory.
+func (x *exchange) inspectBody(formats policy.Format, scan *policy.JSONScan) error {
+	in := &x.inspection
+	r := inspect.Request{Method: x.method, Query: x.query, Header: x.header}
+	if x.length > inspect.MaxBody {
+		in.Err = inspect.ErrTooLarge
+		return nil
+	}
+	if x.body != nil {
+		kept := &spool{quota: &x.gate.spooled}
+		in.release = append(in.release, kept.close)
+		if err := kept.fill(io.LimitReader(x.body, inspect.MaxBody+1), -1); err != nil {
+			return err
+		}
+		if kept.size > inspect.MaxBody {
+			x.putBack(kept.reader())
+			in.Err = inspect.ErrTooLarge
+			return nil
+		}
+		x.body = kept.reader()
+		delete(x.header, "Expect")
+		if kept.size > 0 {
+			r.Body = kept.reader
+		}
+		if kept.size > smallBody {
+			if err := x.gate.parsing.Acquire(x.ctx, kept.size); err != nil {
+				return err
+			}
+			defer x.gate.parsing.Release(kept.size)
+		}
+	}
+	in.Result = inspect.Read(r, formats, scan)
+	return nil
+}
+
+// inspectPush reads the commands of a push. The pack behind them is streamed later.
+func (x *exchange) inspectPush() error {
+	in := &x.inspection
+	head := &pushHead{from: x.body, quota: &x.gate.pushHeads}
+	in.release = append(in.release, func() { head.quota.give(int64(len(head.data))) })
+	push, err := inspect.ReadPush(x.header, head)
+	if head.err != nil {
+		return head.err
+	}
+	x.putBack(bytes.NewReader(head.data))
+	if in.Err = err; err == nil {
+		in.push = push
+		push.AddTo(&in.Result, func(ref string) bool { return x.gate.created.has(x.refKey(ref)) })
+		delete(x.header, "Accept-Encoding") // watchPush reads the answer
+	}
+	return nil
+}
+
+// A pushHead keeps what is read through it.
+type pushHead struct {
+	from  io.Reader
+	quota *quota
+	data  []byte
+	err   error // other than the body's end
+}
+
+func (h *pushHead) Read(p []byte) (int, error) {
+	n, err := h.from.Read(p)
+	if !h.quota.take(int64(n)) {
+		n, err = 0, &refusal.Error{Status: http.StatusTooManyRequests, Reason: refusal.ReasonOverloaded, Detail: "too many pushes are in progress"}
+	}
+	if h.data = append(h.data, p[:n]...); err != nil && !errors.Is(err, io.EOF) {
+		h.err = err
+	}
+	return n, err
+}
+
+// putBack returns to the body what has been read of it.
+func (x *exchange) putBack(start io.Reader) {
+	whole := io.MultiReader(start, x.body)
+	if closer, ok := x.body.(io.Closer); ok {
+		whole = readCloser{whole, closer}
+	}
+	x.body = whole
+	delete(x.header, "Expect")
+}
+
+type readCloser struct {
+	io.Reader
+	io.Closer
+}
+
+// content returns what has been read, for the policy.
+func (x *exchange) content() *policy.Content {
+	if x.inspection.Read == 0 {
+		return nil
+	}
+	content := x.inspection.Content // a copy, since flows outlast an inspection
+	return &content
+}
+
+// operation returns what the request does, for events and questions. A list that is cut short ends in "…".
+func (x *exchange) operation() (string, events.Names) {
+	const mostNames, longestName = 64, 256
+	var names []string
+	for i, name := range x.decision.Names {
+		if i == mostNames {
+			names = append(names, "…")
+			break
+		}
+		names = append(names, shorten(name, longestName))
+	}
+	return string(x.decision.Operation), events.NamesOf(names...)
+}
+
+// denyUnreadable answers a request that a rule needed to read, with the reason why it could not.
+func (x *exchange) denyUnreadable(d policy.Decision) {
+	e := x.event(events.Deny)
+	if e.Detail = "it was not read for this rule"; x.inspection.Err != nil {
+		e.Detail = x.inspection.Err.Error()
+	}
+	x.gate.reportDecision(e, d)
+	x.block(http.StatusForbidden, d.Reason, "a rule needs to read it, but "+e.Detail, "")
+}
+
+// blockInProtocol answers a refused request as its own protocol would, and reports whether it has one.
+func (x *exchange) blockInProtocol(reason policy.Reason, cause, advice string) bool {
+	message := "agentwall: " + cause + " (" + string(reason) + "). " + advice
+	answer, ok := x.inspection.Refusal(strings.Join(strings.Fields(message), " "))
+	if !ok {
+		return false
+	}
+	if x.inspection.push != nil {
+		_, _ = io.Copy(io.Discard, x.body) // git reads no answer before it has sent its pack
+	}
+	x.answerAs(answer, blockedHeader, string(reason))
+	return true
+}
