@@ -159,6 +159,8 @@ func (l *loader) line(line string, at origin) error {
 		return l.use(words[1:])
 	case "secret":
 		return l.secret(words[1:], at)
+	case "include":
+		return errorf("include has no place here").try("only a run's policy files take it: a ceiling is one file")
 	case "budget":
 		return l.set.budgets.parse(words[1:])
 	}

@@ -27,6 +27,7 @@ func commands() []*cli.Command {
 		runCommand(),
 		explainCommand(),
 		checkCommand(),
+		policyCommand(),
 		presetsCommand(),
 		importCommand(),
 		initCommand(),

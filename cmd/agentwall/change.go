@@ -1,11 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 
+	"agentwall/internal/client"
 	"agentwall/internal/control"
 	"agentwall/internal/failure"
 	"agentwall/internal/report"
@@ -33,13 +35,17 @@ func changeCommand(keyword, usage, examples string) *cli.Command {
 		ArgsUsage: "WALL RULE",
 		Description: "RULE is the rest of a policy line, quoted or not. It lasts until the wall ends or is reloaded.\n\n" +
 			"Example:\n  " + examples,
+		Flags: []cli.Flag{&cli.BoolFlag{Name: "save", Usage: "also add the rule to the wall's project policy, or else to ~/.config/agentwall/policy"}},
 		Action: func(c *cli.Context) error {
-			if err := wantArgs(c, 2, -1); err != nil {
+			if err := cmp.Or(wantArgs(c, 2, -1), wantFlagsFirst(c)); err != nil {
 				return err
 			}
 			rule, err := liveRule(keyword, c.Args().Tail())
 			if err != nil {
 				return err
+			}
+			if c.Bool("save") {
+				return saveRule(c, rule)
 			}
 			reply, err := tellWall(c.Args().First(), control.Message{Change: &control.Change{Rule: rule}})
 			if err == nil {
@@ -48,6 +54,18 @@ func changeCommand(keyword, usage, examples string) *cli.Command {
 			return err
 		},
 	}
+}
+
+func saveRule(c *cli.Context, rule string) error {
+	if _, err := client.BecomeUser(); err != nil {
+		return err
+	}
+	reply, file, err := changeAndSave(c.Args().First(), rule)
+	if err == nil {
+		printChange(c, reply)
+		fmt.Fprintln(c.App.Writer, "saved in", report.Escape(file))
+	}
+	return err
 }
 
 // liveRule makes one policy line of words. A pasted hint already starts with its keyword.

@@ -32,7 +32,7 @@ func policyFlags() []cli.Flag {
 		return &cli.GenericFlag{Name: name, Usage: usage + " (repeatable)", Value: &repeated{}, TakesFile: name == "policy"}
 	}
 	return []cli.Flag{
-		flag("policy", "read rules from `FILE`, in place of ~/.config/agentwall/policy and the command's preset"),
+		flag("policy", "read rules from `FILE`, in place of ~/.config/agentwall/policy, the project's policy and the command's preset"),
 		flag("allow", "allow `RULE`: [METHODS] TARGET [option=value…], or a list of targets"),
 		flag("ask", "pass reads to `RULE`, and hold each write for approval"),
 		flag("deny", "deny `RULE`, whatever else allows it"),
@@ -61,7 +61,11 @@ func commandFlag() cli.Flag {
 
 // loadPolicy loads the policy that the flags of check or explain give.
 func loadPolicy(c *cli.Context) (*policy.Policy, error) {
-	read, err := policySpec(c, c.String("command")).Read()
+	spec := policySpec(c, c.String("command"))
+	if err := spec.FindProject(); err != nil {
+		return nil, err
+	}
+	read, err := spec.Read()
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,7 @@ func runCommand() *cli.Command {
 		Usage:     "run a command inside a new wall",
 		ArgsUsage: "[--] COMMAND [ARGUMENT…]",
 		Description: `The command reaches what the policy allows, and nothing else. With no --policy, the policy is the
-flags, ~/.config/agentwall/policy and the preset named like the command.
+flags, ~/.config/agentwall/policy, the project's policy and the preset named like the command.
 
 Exits as the command did; 123 with --fail-on-deny, 124 past a budget, 125 if agentwall failed.
 

@@ -27,7 +27,7 @@ func (r *run) protect(q *request) error {
 		dir := filepath.Dir(file)
 		_ = os.Mkdir(filepath.Dir(dir), 0o700)
 		_ = os.Mkdir(dir, 0o700)
-		for _, path := range []string{dir, file} {
+		for _, path := range []string{dir, file, filepath.Join(dir, "projects")} {
 			if _, err := os.Stat(path); err == nil {
 				paths = append(paths, path)
 			}

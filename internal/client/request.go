@@ -124,7 +124,7 @@ func (r *run) compose() (err error) {
 		Limits:  r.inherited.limits,
 		Ignored: r.inherited.ignored,
 	}
-	q.start.Command = q.command
+	q.start.Command, q.start.PolicyFile = q.command, r.sources.savesTo()
 	if r.account != nil {
 		q.command.User = &r.account.Identity
 	}

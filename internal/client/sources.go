@@ -1,9 +1,7 @@
 package client
 
 import (
-	"bytes"
 	"errors"
-	"fmt"
 	"os"
 	"runtime/debug"
 	"strings"
@@ -23,6 +21,11 @@ type sources struct {
 
 func readSources(spec policyfile.Spec, home string) (*sources, error) {
 	spec.Home, spec.Environ = home, os.Environ()
+	if spec.Command != "" {
+		if err := spec.FindProject(); err != nil {
+			return nil, err
+		}
+	}
 	read, err := spec.Read()
 	if err != nil {
 		return nil, err
@@ -74,34 +77,21 @@ func (s *sources) reread() *control.Sources {
 	return &control.Sources{Policy: toWire(read.Sources)}
 }
 
-// remember appends rule to the user's own policy, and returns that file's path.
+// remember appends rule to the nearest of the user's own policies, and returns that file's path.
 func (s *sources) remember(rule string) (string, error) {
-	if s.spec.Home == "" {
+	path := s.spec.Nearest()
+	if path == "" {
 		return "", errors.New("HOME is not set")
-	}
-	if _, err := policy.Load(policy.Source{Name: "the rule", Data: []byte(rule)}); err != nil || strings.ContainsAny(rule, "\r\n") {
-		return "", fmt.Errorf("%q is not one rule", rule)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	path := policyfile.DefaultPath(s.spec.Home)
-	// In place: a new file would take the read-only mount off the old one, in every running wall.
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
-	if err != nil {
-		return "", err
+	return path, policyfile.Save(path, rule)
+}
+
+// savesTo returns the file in which a saved rule would be read by the next such run, if there is one.
+func (s *sources) savesTo() string {
+	if len(s.spec.Files) > 0 {
+		return ""
 	}
-	defer f.Close()
-	old, err := os.ReadFile(path)
-	switch {
-	case err != nil:
-		return "", err
-	case bytes.IndexByte(old, 0) >= 0:
-		return "", fmt.Errorf("%s is UTF-16; save it as UTF-8", path)
-	case len(old) > 0 && !bytes.HasSuffix(old, []byte("\n")):
-		rule = "\n" + rule
-	}
-	if _, err := f.WriteString(rule + "\n"); err != nil {
-		return "", err
-	}
-	return path, f.Close()
+	return s.spec.Nearest()
 }

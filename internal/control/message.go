@@ -89,6 +89,9 @@ type Start struct {
 	// Secrets stay in the supervisor. Nothing of them goes to the wall's init.
 	Secrets []Secret `json:"secrets,omitempty"`
 
+	// PolicyFile is where the owner's commands save a rule. The supervisor only repeats it in Status.
+	PolicyFile string `json:"policy_file,omitempty"`
+
 	Audit      bool          `json:"audit,omitempty"`
 	LogAllowed bool          `json:"log_allowed,omitempty"`
 	Learn      bool          `json:"learn,omitempty"`   // tell apart names that share an address, and report allowed look-ups
@@ -275,6 +278,9 @@ type Status struct {
 	Cgroup  string    `json:"cgroup"`
 	Started time.Time `json:"started"`
 	Audit   bool      `json:"audit,omitempty"`
+
+	PolicyFile string `json:"policy_file,omitempty"` // as in Start
+
 	events.Counters
 	EventsLost uint64   `json:"events_lost"`
 	Pending    int      `json:"pending"`

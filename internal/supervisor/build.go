@@ -81,7 +81,7 @@ func (s *supervisor) raise(start *control.Start) (err error) {
 	if s.registration, err = registry.Register(owner, start.Name); err != nil {
 		return err
 	}
-	s.status = control.Status{Wall: s.registration.Name(), UID: owner, Started: time.Now(), Audit: start.Audit}
+	s.status = control.Status{Wall: s.registration.Name(), UID: owner, Started: time.Now(), Audit: start.Audit, PolicyFile: start.PolicyFile}
 	s.log = newEventLog(s.status.Wall, s.client, s.terms.link)
 	subject, err := s.workload.Prepare(&s.status, s.enforcer.Rules())
 	if err != nil {

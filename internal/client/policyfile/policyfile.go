@@ -1,4 +1,5 @@
-// Package policyfile gathers the sources that make a run's policy: flags, files, the user's default and a preset.
+// Package policyfile gathers the sources that make a run's policy: flags, files, the user's default, the project's
+// and a preset.
 // It reads with the caller's own rights, and nothing from the working directory unless told to.
 package policyfile
 
@@ -13,17 +14,20 @@ import (
 	"strings"
 	"syscall"
 
+	"agentwall/internal/client/project"
 	"agentwall/policy"
 )
 
 // A Spec says where a policy comes from. Its copies share what they have read from pipes if it was made by New.
 type Spec struct {
-	Files    []string        // --policy; with none, the default file and the command's preset count
+	Files    []string        // --policy; with none, the default file, the project's and the command's preset count
 	Flags    []policy.Source // --allow and the like
 	Command  string          // the command's name or path, if there is one
 	NoPreset bool
 	Home     string   // of the user whom the command runs as; if empty, there is no default file
 	Environ  []string // the command's environment
+	// Project is set once, by FindProject, so that what a command does to its directories cannot steer a reload.
+	Project project.Project
 
 	pipes map[string][]byte
 }
@@ -32,6 +36,21 @@ type Spec struct {
 func New() Spec {
 	home, _ := os.UserHomeDir()
 	return Spec{Home: home, Environ: os.Environ(), pipes: map[string][]byte{}}
+}
+
+// FindProject sets Project to that of the working directory. Call it once Home is right.
+func (s *Spec) FindProject() (err error) {
+	s.Project, err = project.User{Home: s.Home}.Find(".")
+	return err
+}
+
+// Nearest returns the file that a rule is saved to: the project's policy if there is one, else the default file.
+// It is "" for a user with no home.
+func (s Spec) Nearest() string {
+	if s.Project.Policy == "" && filepath.IsAbs(s.Home) {
+		return DefaultPath(s.Home)
+	}
+	return s.Project.Policy
 }
 
 // Read is what a Spec came to.
@@ -44,7 +63,7 @@ type Read struct {
 
 // DefaultPath returns the file that is read when no --policy is given.
 func DefaultPath(home string) string {
-	return filepath.Join(home, ".config", "agentwall", "policy")
+	return filepath.Join(project.User{Home: home}.ConfigDir(), "policy")
 }
 
 // Read reads the files afresh, but a pipe only the first time. Its error is a *policy.Error.
@@ -54,19 +73,20 @@ func (s Spec) Read() (Read, error) {
 	if s.Home != "" {
 		environ = append(environ, "HOME="+s.Home)
 	}
-	r := Read{Sources: []policy.Source{policy.Environment(environ)}}
+	g := gathering{Read: Read{Sources: []policy.Source{policy.Environment(environ)}}, home: s.Home}
 	files := s.Files
 	// A relative home would put the default file in the working directory, which the agent can write.
 	if len(files) == 0 && filepath.IsAbs(s.Home) {
-		// A dangling link is an error, not an absent file: its denies would go missing.
-		if _, err := os.Lstat(DefaultPath(s.Home)); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
-			files = []string{DefaultPath(s.Home)}
-		}
+		files = slices.DeleteFunc([]string{DefaultPath(s.Home), s.Project.Policy}, isAbsent)
 	}
 	for _, file := range files {
-		if err := s.add(&r, file); err != nil {
+		if err := s.add(&g, file); err != nil {
 			return Read{}, err
 		}
+	}
+	r := g.Read
+	if len(s.Files) == 0 && slices.Contains(files, s.Project.Policy) {
+		r.Notes = append(r.Notes, fmt.Sprintf("using the project policy of %s (agentwall policy edit opens it)", s.Project.Dir))
 	}
 	r.Sources = append(r.Sources, s.Flags...)
 
@@ -84,25 +104,30 @@ func (s Spec) Read() (Read, error) {
 
 func isCommandPreset(name string) bool { return slices.Contains(policy.Presets(), name) }
 
-func (s Spec) add(r *Read, file string) error {
-	data, piped := s.pipes[file]
-	if !piped {
-		var regular bool
-		var err error
-		if data, regular, err = read(file); err != nil {
-			return err
-		}
-		if path, err := filepath.Abs(file); regular && err == nil {
-			r.Files = append(r.Files, path)
-		} else if !regular && s.pipes != nil {
-			s.pipes[file] = data
-		}
-	}
-	r.Sources = append(r.Sources, source(file, data))
-	return nil
+// isAbsent is false for a dangling link, which must be an error: its denies would go missing.
+func isAbsent(file string) bool {
+	_, err := os.Lstat(file)
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
 }
 
-// ReadFile reads one policy file, such as a ceiling. Its error is a *policy.Error.
+func (s Spec) add(g *gathering, file string) error {
+	if data, piped := s.pipes[file]; piped {
+		return g.add(file, "", data)
+	}
+	data, regular, err := read(file)
+	if err != nil {
+		return err
+	}
+	path := ""
+	if regular {
+		path, _ = filepath.Abs(file) // with no working directory, a relative name could not have been read
+	} else if s.pipes != nil {
+		s.pipes[file] = data
+	}
+	return g.add(file, path, data)
+}
+
+// ReadFile reads one policy file, such as a ceiling, and follows no include. Its error is a *policy.Error.
 func ReadFile(file string) (policy.Source, error) {
 	data, _, err := read(file)
 	return source(file, data), err

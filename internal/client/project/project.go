@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"agentwall/internal/failure"
 )
 
 // A Project is the directory at which relative paths start, and by which layers and records are grouped.
@@ -57,7 +59,7 @@ func Resolve(dir string) (string, error) {
 		// The kernel's answer has no links, and needs no right to search the directories above.
 		cwd, err := syscall.Getwd()
 		if err != nil {
-			return "", fmt.Errorf("find the working directory: %w", err)
+			return "", &failure.Error{Message: fmt.Sprintf("find the working directory: %v", err), Hint: "cd to a directory that exists"}
 		}
 		if filepath.Clean(dir) == "." {
 			return cwd, nil

@@ -1,0 +1,86 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"agentwall/internal/client/project"
+	"agentwall/internal/lab"
+	"agentwall/internal/lab/labtest"
+)
+
+// projectWithPolicy makes a directory of alice's with a subdirectory src, and gives it a policy.
+func projectWithPolicy(l *labtest.Lab, name, rules string) (dir, file string) {
+	home := l.Home(lab.Alice)
+	dir = home + "/" + name
+	l.WriteFile(dir+"/src/main.c", "", 0o644)
+	return dir, l.WriteFile(project.User{Home: home}.PolicyFile(dir), rules, 0o644)
+}
+
+func inDir(dir string, c lab.Cmd) lab.Cmd {
+	c.Dir = dir
+	return c
+}
+
+func TestProjectPolicyIsChosenByDirectory(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	site := l.Site("shop.test", "team.test", "general.test")
+	general := l.WriteFile(l.Home(lab.Alice)+"/.config/agentwall/policy", "general.test", 0o644)
+	team := l.WriteFile(l.Home(lab.Alice)+"/team.policy", "team.test\n", 0o644)
+	shop, file := projectWithPolicy(l, "shop", "shop.test\ninclude ~/team.policy\n")
+	visit := func(mark string) lab.Cmd {
+		return lab.Shell(`for host in shop team general; do curl -s "https://$host.test/$1/$host"; done; true`, mark)
+	}
+
+	wantOutput(t, l.OK(inDir(shop+"/src", visit("in").InWall())), "project policy of "+shop)
+	l.OK(visit("out").InWall())
+	l.OK(inDir(shop, visit("named").InWall("--policy", team)))
+	wantRequestLines(t, site.Server, "GET /in/shop", "GET /in/team", "GET /in/general", "GET /out/general", "GET /named/team")
+
+	l.OK(inDir(shop, lab.Command("agentwall", "explain", "shop.test")))
+	if got := l.OK(inDir(shop, lab.Command("agentwall", "policy", "path"))).Stdout; got != general+"\n"+file+"\n"+team+"\n" {
+		t.Errorf("policy path printed %q", got)
+	}
+	l.OK(inDir(shop, lab.Shell(`for file in "$@"; do echo 'allow *' >>"$file"; done; true`, file, team).InWall()))
+	if text := l.ReadFile(file) + l.ReadFile(team); strings.Contains(text, "*") {
+		t.Errorf("the command changed its policy: %q", text)
+	}
+}
+
+func TestRulesAreSavedToTheWallsProject(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	l.Site("saved.test", "asked.test")
+	shop, file := projectWithPolicy(l, "shop", "# shop")
+	k := sitAt(l, inDir(shop, lab.Shell("curl -s https://asked.test; read -r _; curl -fs https://saved.test").InWall("--name", "w", "--ask-new")), "")
+	k.expect("asked.test:443", "then Enter")
+	k.press("always\r")
+	k.expect("hello from")
+	l.Eventually("the answer to be saved", func() bool { return strings.Contains(l.ReadFile(file), "asked.test") })
+
+	wantOutput(t, l.OK(lab.Command("agentwall", "allow", "--save", "w", "saved.test")), "saved in "+file)
+	wantOutput(t, l.Run(lab.Command("agentwall", "allow", "--save", "w", "bad..test")), "error")
+	wantOutput(t, l.Run(lab.Command("agentwall", "allow", "--save", "w", "root.test").As(lab.Root)), "only a wall's owner")
+	k.press("\r")
+	k.process.OK()
+	if got := l.ReadFile(file); got != "# shop\nallow https://asked.test\nallow saved.test\n" {
+		t.Errorf("the project's policy is now %q", got)
+	}
+}
+
+func TestPolicyEditChecksTheResult(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	shop, file := projectWithPolicy(l, "shop", "a.test\n")
+	edit := func(line string) lab.Result {
+		return l.Run(inDir(shop+"/src", lab.Command("agentwall", "policy", "edit").With("EDITOR=sed -i '$a"+line+"'")))
+	}
+	wantOutput(t, edit("deny b.test"), file+" is valid")
+	if r := edit("alow c.test"); r.Code != 125 || !strings.Contains(r.Stderr, file+":3:") || !strings.Contains(r.Stderr, `"allow"?`) {
+		t.Errorf("got %v", r)
+	}
+	if got := l.ReadFile(file); got != "a.test\ndeny b.test\nalow c.test\n" {
+		t.Errorf("the edits came to %q", got)
+	}
+}
