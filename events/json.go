@@ -2,7 +2,9 @@ package events
 
 import (
 	"io"
+	"os"
 
+	"agentwall/internal/linux/linefile"
 	"agentwall/internal/textenc"
 )
 
@@ -17,12 +19,17 @@ func (e Event) MarshalJSON() ([]byte, error) {
 }
 
 // JSONLines returns a sink that writes each event to w as one line, in one Write, so that several runs can append
-// to one file. Closing the sink leaves w open.
-func JSONLines(w io.Writer) Sink { return &jsonLines{w: w} }
+// to one file. A line that a full disk cuts short is taken back. Closing the sink leaves w open.
+func JSONLines(w io.Writer) Sink {
+	if f, ok := w.(*os.File); ok {
+		return &jsonLines{write: func(line []byte) (int, error) { return linefile.Append(f, line) }, torn: linefile.Torn(f)}
+	}
+	return &jsonLines{write: w.Write}
+}
 
 type jsonLines struct {
-	w    io.Writer
-	torn bool // the last write stopped in the middle of a line
+	write func([]byte) (int, error)
+	torn  bool // the last write stopped in the middle of a line
 }
 
 func (j *jsonLines) Write(e Event) error {
@@ -34,7 +41,7 @@ func (j *jsonLines) Write(e Event) error {
 		line = append([]byte{'\n'}, line...)
 	}
 	line = append(line, '\n')
-	n, err := j.w.Write(line)
+	n, err := j.write(line)
 	if n > 0 {
 		j.torn = line[n-1] != '\n'
 	}

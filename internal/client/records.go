@@ -62,7 +62,7 @@ func (r *records) start(console *console) {
 		sinks = append(sinks, newEventPrinter(console, r.log == nil))
 	}
 	if r.log != nil {
-		sinks = append(sinks, events.JSONLines(r.log))
+		sinks = append(sinks, events.JSONLines(r.log.File))
 	}
 	if r.webhook != nil {
 		sinks = append(sinks, r.webhook)
@@ -99,15 +99,19 @@ func (r *records) packet(p control.Packet) {
 	}
 }
 
-// close completes every record, and adds to summary what they lost.
+// close completes every record, and adds to summary what they lost. A result that cannot be written fails the run.
 func (r *records) close(summary *events.Summary, console *console) {
-	complete := func(what string, write func() error) {
+	complete := func(what string, write func() error) bool {
 		result := make(chan error, 1)
-		if !pace.Within(flushGrace, func() { result <- write() }) {
-			console.fail(fmt.Errorf("%s is incomplete: nothing reads it", what))
-		} else if err := <-result; err != nil {
-			console.fail(fmt.Errorf("%s is incomplete: %w", what, err))
+		err := errors.New("nothing reads it")
+		if pace.Within(flushGrace, func() { result <- write() }) {
+			err = <-result
 		}
+		if err != nil {
+			console.fail(fmt.Errorf("%s is incomplete: %w", what, err))
+			summary.ExitCode = exitFailed
+		}
+		return err == nil
 	}
 	grace := flushGrace
 	if r.webhook != nil {
@@ -124,8 +128,7 @@ func (r *records) close(summary *events.Summary, console *console) {
 			console.warn(fmt.Sprintf("--pcap lacks %d packets that came faster than it was written", r.dropped))
 		}
 	}
-	if r.learner != nil {
-		complete("--learn", r.learner.Close)
+	if r.learner != nil && complete("--learn", r.learner.Close) {
 		console.note(fmt.Sprintf("review the rules in %s, then enforce them with --policy %[1]s", r.options.Learn))
 	}
 	if final := *summary; r.summary != nil {

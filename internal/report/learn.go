@@ -1,7 +1,7 @@
 package report
 
 import (
-	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"agentwall/events"
+	"agentwall/internal/linux/linefile"
 	"agentwall/policy"
 )
 
@@ -95,7 +96,7 @@ func (l *learner) Close() error {
 			width = max(width, len(rule))
 		}
 	}
-	out := bufio.NewWriter(l.file)
+	out := new(bytes.Buffer)
 	fmt.Fprintln(out, "# Learnt by agentwall from one run. Review it: it allows whatever that run did, wise or not.")
 	if l.missed > 0 {
 		fmt.Fprintf(out, "# Incomplete: %s could not be recorded.\n", plural(l.missed, "attempt"))
@@ -103,7 +104,9 @@ func (l *learner) Close() error {
 	for _, rule := range rules {
 		fmt.Fprintln(out, ruleLine(rule, width, l.needs[rule].comment(), false))
 	}
-	if err := errors.Join(out.Flush(), l.file.Close()); err != nil {
+	// All or nothing: a rule that is cut short may allow more than the whole one.
+	_, err := linefile.Append(l.file, out.Bytes())
+	if err := errors.Join(err, l.file.Close()); err != nil {
 		return fmt.Errorf("cannot write the learnt policy: %w", err)
 	}
 	return nil
