@@ -12,7 +12,6 @@ import (
 
 	"agentwall/internal/control"
 	"agentwall/internal/failure"
-	"agentwall/internal/gate/trust"
 	"agentwall/policy"
 )
 
@@ -99,11 +98,8 @@ func (r *run) compose() (err error) {
 	if r.Command == nil {
 		return nil
 	}
-	if r.Gate || rules.GatesTLS() {
-		if q.start.Roots, err = trust.UserRoots(environ); err != nil {
-			return err
-		}
-		trust.PrepareHome(os.Getenv("HOME"))
+	if err := r.addRoots(q, r.Gate || rules.GatesTLS()); err != nil {
+		return err
 	}
 	if names := proxyVariables(); names != "" {
 		r.console.warn(names + " set: the wall sees the proxy and not what is asked of it, and blocks the proxy unless a rule allows it")

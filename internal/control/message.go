@@ -84,10 +84,13 @@ type Start struct {
 	Cgroup  string   `json:"cgroup,omitempty"`  // root only: a directory of the cgroup2 mount
 	Network *Network `json:"network,omitempty"` // the Cgroup's, if it is not the host's
 
-	// Roots is a PEM bundle of the roots that the user trusts. It is sent when the wall may gate TLS.
+	// Roots is a PEM bundle of the roots that the user trusts. It is sent when the wall may gate TLS, unless they
+	// are just the system's.
 	Roots []byte `json:"roots,omitempty"`
 	// Secrets stay in the supervisor. Nothing of them goes to the wall's init.
 	Secrets []Secret `json:"secrets,omitempty"`
+	// Stores says which of those roots each tool trusts.
+	Stores []RootStore `json:"stores,omitempty"`
 
 	// PolicyFile is where the owner's commands save a rule. The supervisor only repeats it in Status.
 	PolicyFile string `json:"policy_file,omitempty"`
@@ -111,6 +114,13 @@ type Network struct {
 	Namespace  FileIndex `json:"namespace"`
 	ResolvConf []byte    `json:"resolv_conf"`
 	Hosts      []byte    `json:"hosts"`
+}
+
+// A RootStore is the roots, in PEM, that go with either a variable or a file.
+type RootStore struct {
+	Variable string `json:"variable,omitempty"`
+	Path     []byte `json:"path,omitempty"`
+	Roots    []byte `json:"roots"`
 }
 
 // A Source is policy text with the name that errors cite.

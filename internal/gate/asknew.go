@@ -83,7 +83,8 @@ func (c *conn) askNew(ctx context.Context, o offer, left <-chan struct{}) {
 		go func() {
 			defer c.gate.running.Done()
 			defer close(answered)
-			if c.putName(o) == approval.Full { // it was never put, so it may be later
+			// With no answer there is nothing to remember, so the next attempt asks again.
+			if outcome := c.putName(o); outcome == approval.Full || outcome == approval.TimedOut {
 				names.mu.Lock()
 				defer names.mu.Unlock()
 				delete(names.asked, key)

@@ -88,7 +88,7 @@ func TestRealClientsTrustTheGate(t *testing.T) {
 			r.wantReceived(0)
 
 			trust.PrepareHome(home)
-			files, variables, err := trust.Install(r.gate.authority, must(trust.UserRoots(nil)), env, home)
+			files, variables, err := trust.Install(r.gate.authority, trust.User{Roots: trust.SystemRoots()}, env)
 			if err != nil {
 				t.Fatal(err)
 			}

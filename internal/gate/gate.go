@@ -108,6 +108,7 @@ type Gate struct {
 	flows     flowSet
 	names     nameSet
 	warned    onceSet
+	trusting  onceSet
 	spooled   quota
 	replayed  quota
 	pushHeads quota

@@ -130,6 +130,12 @@ type onceSet struct {
 	seen map[string]bool
 }
 
+func (s *onceSet) has(key string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.seen[key]
+}
+
 func (s *onceSet) first(key string) bool {
 	const most = 4096
 	s.mu.Lock()

@@ -8,11 +8,9 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"agentwall/events"
@@ -130,26 +128,16 @@ func (c *conn) serveTLS() {
 		c.relayTLS(io.MultiReader(&under.hello, c.in))
 	case err != nil:
 		c.handshakeFailed(err, under.terminating)
-	case stream.ConnectionState().NegotiatedProtocol == "h2":
-		c.serveHTTP2(stream)
 	default:
-		defer stream.Close()
-		c.serveHTTP1(stream, bufio.NewReader(stream))
-	}
-}
-
-func (c *conn) handshakeFailed(err error, terminating bool) {
-	for _, departure := range []error{io.EOF, io.ErrUnexpectedEOF, net.ErrClosed, syscall.ECONNRESET, syscall.EPIPE, os.ErrDeadlineExceeded} {
-		if errors.Is(err, departure) {
-			return
+		switch in := bufio.NewReader(stream); {
+		case !c.acceptsCertificate(in):
+		case stream.ConnectionState().NegotiatedProtocol == "h2":
+			c.serveHTTP2(bufferedConn{stream, in})
+		default:
+			defer stream.Close()
+			c.serveHTTP1(stream, in)
 		}
 	}
-	e := c.event(events.Deny, "tls", c.serverName)
-	e.Detail = shorten(err.Error(), maxEventURL)
-	if terminating {
-		e.Detail += "; the client may not trust the gate's root"
-	}
-	c.gate.reportDecision(e, policy.Decision{Reason: refusal.ReasonHandshake})
 }
 
 // relayTLS passes a connection on unopened if its server name is allowed and needs no gate, and otherwise denies it.

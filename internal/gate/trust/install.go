@@ -1,9 +1,7 @@
 package trust
 
 import (
-	"bytes"
-	"encoding/base64"
-	"encoding/json"
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -20,60 +18,135 @@ type File = view.Overlay
 
 // Where a wall finds what has no usual place.
 const (
-	trustDir   = rundir.Path + "/trust"
-	bundlePath = trustDir + "/bundle.pem" // the user's roots and the gate's
+	trustDir = rundir.Path + "/trust"
+	// BundlePath holds all of the user's roots, and the gate's.
+	BundlePath = trustDir + "/bundle.pem"
 	extraPath  = trustDir + "/extra.pem"  // those of them that the system lacks
+	systemPath = trustDir + "/system.pem" // the system's roots, and the gate's
+	rootPath   = trustDir + "/root.pem"   // the gate's alone
 	javaPath   = trustDir + "/cacerts"
 	nssPath    = trustDir + "/nssdb"
 )
 
-// Install returns the files and the variables, as KEY=value, that make a command's programs trust a's root beside
-// what they trusted before. roots is from UserRoots, and environ and home are the command's. It changes nothing, and
-// opens no path that the user chose.
-func Install(a *Authority, roots []byte, environ []string, home string) (files []File, env []string, err error) {
-	return install("/", a, roots, environ, home)
+// maxStores bounds the mounts that a client can ask for.
+const maxStores = 256
+
+// Install returns the files and the variables, as KEY=value, that make each of a command's programs trust a's root
+// beside what it trusted before. environ is the command's. It changes nothing, and opens no path that the user chose.
+func Install(a *Authority, user User, environ []string) (files []File, env []string, err error) {
+	return install("/", a, user, environ)
 }
 
-// install looks for the system's files below top.
-func install(top string, a *Authority, roots []byte, environ []string, home string) (files []File, env []string, err error) {
-	root := a.RootPEM()
+// An installer gathers one wall's files and variables.
+type installer struct {
+	top     string // the system's files are below it
+	root    []byte // in DER, like the others
+	system  [][]byte
+	under   map[string][][]byte // the user's roots that go with each variable
+	environ []string
+
+	files []File
+	env   []string
+}
+
+func install(top string, a *Authority, user User, environ []string) (files []File, env []string, err error) {
+	if len(user.Stores) > maxStores {
+		return nil, nil, errTooManyRoots
+	}
+	in := installer{top: top, root: a.root.Raw, under: map[string][][]byte{}, environ: environ}
 	var known certSet
-	for _, path := range resolve(top, systemBundles()) {
+	bundles := resolve(top, systemBundles())
+	for _, path := range bundles {
 		bundle := readFile(path)
 		known.add(bundle)
-		files = append(files, File{Path: path, Data: joinPEM(bundle, root)})
+		in.files = append(in.files, File{Path: path, Data: joinPEM(bundle, a.RootPEM())})
 	}
-	system := known.list
-	extra := append(known.add(roots), a.root.Raw)
-	files = append(files, File{Path: bundlePath, Data: joinPEM(roots, root)}, File{Path: extraPath, Data: encodePEM(extra)})
+	in.system = slices.Clip(known.list)
+	extra := known.add(user.Roots)
+	if len(bundles) == 0 {
+		in.system = extra
+	}
+	in.files = append(in.files, File{Path: BundlePath, Data: joinPEM(user.Roots, a.RootPEM())})
+	in.addBundle(extraPath, extra)
+	in.addBundle(systemPath, in.system)
+	in.addBundle(rootPath, nil)
+	for _, dir := range resolve(top, anchorDirectories()) {
+		in.files = append(in.files, File{Path: dir + "/agentwall.pem", Data: a.RootPEM(), Optional: true})
+	}
 
-	env = []string{nodeVariable + "=" + extraPath}
-	for _, name := range bundleVariables() {
-		env = append(env, name+"="+bundlePath)
-	}
-	for _, name := range overridingVariables() {
-		if envlist.Get(environ, name) != "" {
-			env = append(env, name+"="+bundlePath)
+	for _, store := range user.Stores {
+		roots := new(certSet).add(store.Roots)
+		if path := string(store.Path); path == "" {
+			in.under[store.Variable] = append(in.under[store.Variable], roots...)
+		} else if !slices.Contains(bundles, path) {
+			in.files = append(in.files, File{Path: path, Data: encodePEM(append(roots, in.root)), Optional: true})
 		}
 	}
+	in.setVariables()
+	in.serveJava()
 
-	everything := func() []byte { return extendJKS(nil, slices.Concat(system, extra)) }
-	for _, path := range resolve(top, javaStores()) {
-		if store := readFile(path); isJKS(store) {
-			files = append(files, File{Path: path, Data: extendJKS(store, extra)})
-		} else {
-			files = append(files, File{Path: path, Data: everything()})
-		}
-	}
-	if options, needed := javaOptions(environ); needed {
-		files, env = append(files, File{Path: javaPath, Data: everything()}), append(env, options)
-	}
-
-	browsers, err := browserFiles(top, a, environ, home)
+	chromium, err := chromiumFiles(top, a, environ, envlist.Get(environ, "HOME"))
 	if err != nil {
 		return nil, nil, fmt.Errorf("make the browsers' trust store: %w", err)
 	}
-	return append(files, browsers...), env, nil
+	return slices.Concat(in.files, chromium, firefoxFiles(top)), in.env, nil
+}
+
+func (in *installer) addBundle(path string, roots [][]byte) {
+	in.files = append(in.files, File{Path: path, Data: encodePEM(append(slices.Clip(roots), in.root))})
+}
+
+// setVariables points each variable at the roots that its readers had, and the gate's.
+func (in *installer) setVariables() {
+	set := func(name, fallback string, base [][]byte) {
+		path, own := trustDir+"/"+name+".pem", in.under[name]
+		switch wasSet := envlist.Get(in.environ, name) != ""; {
+		case wasSet && own == nil: // its file was not read, so these are the best guess
+			path = BundlePath
+		case wasSet:
+			in.addBundle(path, own)
+		case own != nil:
+			in.addBundle(path, union(base, own))
+		default:
+			path = fallback
+		}
+		if path != "" {
+			in.env = append(in.env, name+"="+path)
+		}
+	}
+	for _, name := range bundleVariables() {
+		set(name, systemPath, in.system)
+	}
+	for _, name := range addingVariables() {
+		set(name, rootPath, nil)
+	}
+	for _, name := range overridingVariables() {
+		set(name, "", nil)
+	}
+}
+
+// serveJava extends the system's key stores. A runtime that the user installed is pointed at one of ours, and only
+// then, because Java prints a line whenever that variable is set.
+func (in *installer) serveJava() {
+	everything := in.system
+	for _, path := range resolve(in.top, javaStores()) {
+		store := readFile(path)
+		own := certificatesIn(store)
+		if everything = union(everything, own); own == nil {
+			own = in.system
+		}
+		if isJKS(store) {
+			own = nil
+		}
+		in.files = append(in.files, File{Path: path, Data: extendJKS(store, append(slices.Clip(own), in.root))})
+	}
+	const property = "-Djavax.net.ssl.trustStore="
+	home, options := cmp.Or(envlist.Get(in.environ, "JAVA_HOME"), systemJava), envlist.Get(in.environ, javaVariable)
+	if strings.HasPrefix(filepath.Clean(home)+"/", systemJava) || strings.Contains(options, property) {
+		return
+	}
+	in.files = append(in.files, File{Path: javaPath, Data: extendJKS(nil, union(everything, in.under[javaVariable], [][]byte{in.root}))})
+	in.env = append(in.env, javaVariable+"="+strings.TrimSpace(options+" "+property+javaPath))
 }
 
 func joinPEM(first, second []byte) []byte {
@@ -81,81 +154,6 @@ func joinPEM(first, second []byte) []byte {
 		return slices.Concat(first, []byte("\n"), second)
 	}
 	return slices.Concat(first, second)
-}
-
-// javaOptions points a runtime that the user installed at a store of ours. It is kept for that case because Java
-// prints a line whenever the variable is set.
-func javaOptions(environ []string) (variable string, needed bool) {
-	const name, property = "JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore="
-	home, options := envlist.Get(environ, "JAVA_HOME"), envlist.Get(environ, name)
-	if home == "" || strings.HasPrefix(home, "/usr/lib/jvm/") || strings.Contains(options, property) {
-		return "", false
-	}
-	return name + "=" + strings.TrimSpace(options+" "+property+javaPath), true
-}
-
-// browserFiles serves Chromium twice over: a managed policy, which holds under any HOME, and an NSS token, which is
-// all that the headless shell reads.
-func browserFiles(top string, a *Authority, environ []string, home string) ([]File, error) {
-	var files []File
-	for _, dir := range []string{"/etc/chromium", "/etc/chromium-browser", "/etc/opt/chrome", "/etc/opt/chrome_for_testing", "/etc/opt/edge"} {
-		// Adding an entry to /etc itself would take a mount for each of its others.
-		if dir = filepath.Join(top, dir); exists(dir) || filepath.Base(filepath.Dir(dir)) == "opt" && exists(filepath.Dir(dir)) {
-			files = append(files, managedPolicy(dir+"/policies/managed", a.root.Raw)...)
-		}
-	}
-	if !filepath.IsAbs(home) {
-		return files, nil
-	}
-
-	cert9, key4, err := nssDatabase(a.root)
-	if err != nil {
-		return nil, err
-	}
-	files = append(files, File{Path: nssPath + "/cert9.db", Data: cert9}, File{Path: nssPath + "/key4.db", Data: key4})
-	// Every version prefers this directory if it exists. Where the user has no database in it, the wall gets a
-	// private one, which also opens the one that newer versions may have made elsewhere.
-	dir, tokens := filepath.Join(home, ".pki/nssdb"), []string{nssPath}
-	if !exists(dir + "/pkcs11.txt") {
-		files = append(files, File{Path: dir, Dir: true, Writable: true, Optional: true})
-		data := envlist.Get(environ, "XDG_DATA_HOME")
-		if !filepath.IsAbs(data) {
-			data = filepath.Join(home, ".local/share")
-		}
-		if newer := filepath.Join(data, "pki/nssdb"); exists(newer+"/cert9.db") && !strings.ContainsAny(newer, "'\\\n") {
-			tokens = append(tokens, newer)
-		}
-	}
-	return append(files, File{Path: dir + "/pkcs11.txt", Data: nssModules(tokens), Writable: true, Optional: true}), nil
-}
-
-// managedPolicy adds root to the CACertificates policy in dir. Chromium takes a policy from the last file that sets it,
-// so ours sorts last and repeats the administrator's roots. Where it cannot read those it gives way, and the NSS token
-// alone serves.
-func managedPolicy(dir string, root []byte) []File {
-	var roots []string
-	entries, _ := os.ReadDir(dir) // it need not exist
-	for _, entry := range entries {
-		text := readFile(filepath.Join(dir, entry.Name()))
-		if !bytes.Contains(text, []byte(`"CACertificates"`)) {
-			continue
-		}
-		var theirs struct{ CACertificates []string }
-		if json.Unmarshal(text, &theirs) != nil {
-			return nil
-		}
-		roots = theirs.CACertificates
-	}
-	list, _ := json.Marshal(append(roots, base64.StdEncoding.EncodeToString(root))) // strings always encode
-	return []File{{Path: dir + "/zzz-agentwall.json", Data: fmt.Appendf(nil, "{\"CACertificates\":%s}\n", list), Optional: true}}
-}
-
-// PrepareHome makes ~/.pki, empty, if it is missing. A wall cannot add an entry to the home directory, and needs one
-// there to show Chromium's headless shell the gate's root. Call it as the user, before a wall that may gate TLS.
-func PrepareHome(home string) {
-	if filepath.IsAbs(home) {
-		_ = os.Mkdir(filepath.Join(home, ".pki"), 0o700) // where this fails, the browser cannot keep a database either
-	}
 }
 
 func exists(path string) bool {

@@ -3,6 +3,8 @@ package trust
 import (
 	"bytes"
 	"crypto/sha1"
+	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/binary"
 	"fmt"
 	"time"
@@ -14,19 +16,42 @@ const (
 	jksTrusted = 2                                  // the tag of a trusted certificate
 )
 
+const systemJava = "/usr/lib/jvm/"
+
 // javaStores lists where Java runtimes keep their roots. Most of the last are links to one of the first.
 func javaStores() []string {
 	return []string{
 		"/etc/ssl/certs/java/cacerts",              // Debian, Ubuntu, Alpine, Arch
 		"/etc/pki/ca-trust/extracted/java/cacerts", // Fedora, RHEL
 		"/var/lib/ca-certificates/java-cacerts",    // openSUSE
-		"/usr/lib/jvm/*/lib/security/cacerts",
-		"/usr/lib/jvm/*/jre/lib/security/cacerts",
+		systemJava + "*/lib/security/*cacerts",
+		systemJava + "*/jre/lib/security/*cacerts",
 	}
 }
 
 func isJKS(store []byte) bool {
 	return len(store) >= jksHeader+sha1.Size && bytes.HasPrefix(store, []byte(jksMagic))
+}
+
+// certificatesIn returns the certificates of a key store. JKS, and the PKCS #12 without a password that Java has shipped
+// since version 18, both hold each as plain DER, so that their framing need not be read.
+func certificatesIn(store []byte) (certs [][]byte) {
+	for {
+		start := bytes.Index(store, []byte{0x30, 0x82}) // a SEQUENCE of 256 bytes or more
+		if start < 0 {
+			return certs
+		}
+		var cert struct {
+			Body      asn1.RawValue
+			Algorithm pkix.AlgorithmIdentifier
+			Signature asn1.BitString
+		}
+		if rest, err := asn1.Unmarshal(store[start:], &cert); err == nil && cert.Body.Tag == asn1.TagSequence {
+			certs, store = append(certs, store[start:len(store)-len(rest)]), rest
+		} else {
+			store = store[start+1:]
+		}
+	}
 }
 
 // extendJKS returns a key store with the entries of store, if it is in the JKS format, and certs. Every Java reads

@@ -9,8 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
-
-	"agentwall/internal/linux/envlist"
 )
 
 const (
@@ -30,50 +28,64 @@ func systemBundles() []string {
 	}
 }
 
-// bundleVariables lists the variables that name a PEM file of roots, for tools that may not read the system's.
-func bundleVariables() []string {
-	return []string{"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "HTTPLIB2_CA_CERTS"}
+// anchorDirectories lists where p11-kit looks for an administrator's roots. Where they exist, GnuTLS and NSS ask it
+// and read no bundle.
+func anchorDirectories() []string {
+	return []string{
+		"/etc/pki/ca-trust/source/anchors",          // Fedora, RHEL
+		"/etc/ca-certificates/trust-source/anchors", // Arch
+		"/etc/pki/trust/anchors",                    // openSUSE
+	}
 }
+
+const (
+	opensslVariable  = "SSL_CERT_FILE"
+	requestsVariable = "REQUESTS_CA_BUNDLE"
+	javaVariable     = "JAVA_TOOL_OPTIONS"
+)
+
+// bundleVariables lists the variables that name a PEM file of all roots, for tools that may not read the system's.
+func bundleVariables() []string {
+	return []string{opensslVariable, requestsVariable, "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "HTTPLIB2_CA_CERTS"}
+}
+
+// addingVariables lists those whose file adds to a tool's own roots.
+func addingVariables() []string { return []string{"NODE_EXTRA_CA_CERTS", "DENO_CERT"} }
 
 // overridingVariables lists others, which are changed only if they are set: they would override a root that the
 // tool's configuration file names.
 func overridingVariables() []string {
 	return []string{
 		"CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "NIX_SSL_CERT_FILE",
-		"npm_config_cafile", "NPM_CONFIG_CAFILE",
+		"npm_config_cafile", "NPM_CONFIG_CAFILE", "YARN_HTTPS_CA_FILE_PATH", "CONDA_SSL_VERIFY", "CODEX_CA_CERTIFICATE",
+		"CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE", "BUNDLE_SSL_CA_CERT", "COMPOSER_CAFILE", "HEX_CACERTS_PATH",
 	}
 }
 
-const nodeVariable = "NODE_EXTRA_CA_CERTS"
+var errTooManyRoots = fmt.Errorf("the roots that you trust exceed %d MiB or %d files: name smaller bundles in SSL_CERT_FILE and its like", maxRoots>>20, maxStores)
 
-// UserRoots returns, as one PEM bundle, the roots that a user with this environment trusts: the system's, and those
-// that SSL_CERT_FILE, SSL_CERT_DIR, NODE_EXTRA_CA_CERTS and the like name. As in OpenSSL and Go, it takes both of the
-// first two to leave the system's out. A file that cannot be read adds nothing, and only certificates are copied.
-// Call it as the user.
-func UserRoots(environ []string) ([]byte, error) {
-	var files []string
-	if envlist.Get(environ, "SSL_CERT_FILE") == "" || envlist.Get(environ, "SSL_CERT_DIR") == "" {
-		files = resolve("/", systemBundles())
-	}
-	for _, name := range slices.Concat(bundleVariables(), overridingVariables(), []string{nodeVariable}) {
-		if path := envlist.Get(environ, name); path != "" && !slices.Contains(files, path) {
-			files = append(files, path)
-		}
-	}
-	for _, dir := range filepath.SplitList(envlist.Get(environ, "SSL_CERT_DIR") + ":" + envlist.Get(environ, "GIT_SSL_CAPATH")) {
-		entries, _ := os.ReadDir(dir)
-		for _, entry := range entries {
-			files = append(files, filepath.Join(dir, entry.Name()))
-		}
-	}
+// readRoots returns, in PEM, the certificates of a bundle, a Java key store or a directory of bundles.
+func readRoots(path string) []byte {
 	var roots certSet
-	for _, path := range files {
-		roots.add(readFile(path))
-		if roots.size > maxRoots {
-			return nil, fmt.Errorf("the trusted roots exceed %d MiB with %s: name a smaller bundle", maxRoots>>20, path)
+	if entries, err := os.ReadDir(path); err == nil {
+		for _, entry := range entries {
+			if roots.size <= maxRoots {
+				roots.add(readFile(filepath.Join(path, entry.Name())))
+			}
 		}
+	} else if data := readFile(path); len(roots.add(data)) == 0 {
+		return encodePEM(certificatesIn(data))
 	}
-	return encodePEM(roots.list), nil
+	return encodePEM(roots.list)
+}
+
+// union returns the certificates of all lists, in order and each once.
+func union(lists ...[][]byte) [][]byte {
+	var all certSet
+	for _, der := range slices.Concat(lists...) {
+		all.insert(der)
+	}
+	return all.list
 }
 
 // A certSet collects DER certificates in order, each once.
@@ -85,20 +97,27 @@ type certSet struct {
 
 // add takes the certificates of a PEM bundle, and returns those that were new.
 func (s *certSet) add(bundle []byte) [][]byte {
-	if s.seen == nil {
-		s.seen = make(map[string]bool)
-	}
 	before := len(s.list)
+	bundle = bytes.TrimPrefix(bundle, []byte("\ufeff"))
 	for {
 		var block *pem.Block
 		if block, bundle = pem.Decode(bundle); block == nil {
 			return slices.Clip(s.list[before:])
 		}
-		if block.Type == pemCertificate && !s.seen[string(block.Bytes)] {
-			s.seen[string(block.Bytes)] = true
-			s.list = append(s.list, block.Bytes)
-			s.size += len(block.Bytes)
+		if block.Type == pemCertificate {
+			s.insert(block.Bytes)
 		}
+	}
+}
+
+func (s *certSet) insert(der []byte) {
+	if s.seen == nil {
+		s.seen = make(map[string]bool)
+	}
+	if !s.seen[string(der)] {
+		s.seen[string(der)] = true
+		s.list = append(s.list, der)
+		s.size += len(der)
 	}
 }
 

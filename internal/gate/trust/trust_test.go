@@ -14,6 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"agentwall/internal/control"
 	"agentwall/internal/lab/labtest"
 	"agentwall/internal/lab/offline"
 )
@@ -95,12 +96,54 @@ func TestUserRoots(t *testing.T) {
 		"NODE_EXTRA_CA_CERTS=" + write(t, dir+"/node.pem", slices.Concat(node, file)),
 		"REQUESTS_CA_BUNDLE=" + dir + "/missing",
 	}
-	if got, want := must(UserRoots(environ)), slices.Concat(must(UserRoots(nil)), file, node); !bytes.Equal(got, want) {
+	if got, want := must(Read(environ)).Roots, slices.Concat(SystemRoots(), file, node); !bytes.Equal(got, want) {
 		t.Error("the roots are not the system's and the named ones, each once")
 	}
-	if got := must(UserRoots(append(environ, "SSL_CERT_DIR="+dir+"/certs"))); !bytes.Equal(got, slices.Concat(file, node, inDir)) {
+	if got := must(Read(append(environ, "SSL_CERT_DIR="+dir+"/certs"))).Roots; !bytes.Equal(got, slices.Concat(file, node, inDir)) {
 		t.Errorf("with a file and a directory:\n%.2000s", got)
 	}
+}
+
+func TestReadFindsEachToolsSetting(t *testing.T) {
+	root := must(NewAuthority()).RootPEM()
+	for config, text := range map[string]string{
+		".config/pip/pip.conf": "\ufeff[install]\r\nclient-cert = /none\r\ncert: HOME/my roots.pem",
+		".condarc":             "ssl_verify: 'HOME/my roots.pem'  # ours\n",
+		".npmrc":               "cafile=${HOME}/my roots.pem\n",
+		".yarnrc":              `cafile "HOME/my roots.pem"`,
+		".gitconfig":           "[http \"https://git.test\"]\n\tsslcainfo = ~/my roots.pem ; ours\n",
+		".curlrc":              `--cacert "HOME/my roots.pem"`,
+		".cargo/config.toml":   "[http]\ncainfo = \"HOME/my roots.pem\"\n",
+		".gemrc":               ":ssl_ca_cert: HOME/my roots.pem\n",
+	} {
+		home := t.TempDir() + "/[me]"
+		path := write(t, home+"/my roots.pem", root)
+		write(t, home+"/"+config, []byte(strings.ReplaceAll(strings.ReplaceAll(text, " HOME/", " ~/"), "HOME/", "$HOME/")))
+		extended := func(user User) bool {
+			return slices.ContainsFunc(user.Stores, func(s control.RootStore) bool { return string(s.Path) == path })
+		}
+		if user := must(Read([]string{"HOME=" + home})); !bytes.Contains(user.Roots, root) || !extended(user) {
+			t.Errorf("%s: its root was not found", config)
+		}
+		write(t, path, append([]byte("-----BEGIN PRIVATE KEY-----\nc2VjcmV0\n-----END PRIVATE KEY-----\n"), root...))
+		if extended(must(Read([]string{"HOME=" + home}))) {
+			t.Errorf("%s: a copy would stand in for a file with a key", config)
+		}
+		write(t, home+"/.git/HEAD", nil)
+		if user := must(Read([]string{"HOME=" + home})); bytes.Contains(user.Roots, root) || extended(user) {
+			t.Errorf("%s: a work tree chose a root for the gate", config)
+		}
+	}
+}
+
+func FuzzCertificatesIn(f *testing.F) {
+	f.Add(extendJKS(nil, [][]byte{must(NewAuthority()).root.Raw}))
+	f.Fuzz(func(t *testing.T, store []byte) {
+		found := certificatesIn(store)
+		if len(slices.Concat(found...)) > len(store) || len(certificatesIn(slices.Concat(found...))) != len(found) {
+			t.Errorf("%d certificates do not survive a second reading", len(found))
+		}
+	})
 }
 
 func TestInstallFollowsEachDistribution(t *testing.T) {
@@ -117,13 +160,17 @@ func TestInstallFollowsEachDistribution(t *testing.T) {
 				_ = os.Remove(write(t, top+c.link, nil))
 				_ = os.Symlink(top+c.bundle, top+c.link)
 			}
-			files, env, err := install(top, a, slices.Concat(system.RootPEM(), own.RootPEM()), []string{"PIP_CERT=/x", "JAVA_HOME=/opt/jdk"}, "")
+			files, env, err := install(top, a, User{
+				Roots:  slices.Concat(system.RootPEM(), own.RootPEM()),
+				Stores: []control.RootStore{{Variable: "AWS_CA_BUNDLE", Roots: own.RootPEM()}, {Variable: javaVariable, Roots: own.RootPEM()}},
+			}, []string{"PIP_CERT=/x", "AWS_CA_BUNDLE=/y", "JAVA_HOME=/opt/jdk"})
 			if err != nil {
 				t.Fatal(err)
 			}
 			want := map[string][]*Authority{
-				top + c.bundle: {system, a}, top + c.java: {system, own, a},
-				bundlePath: {system, own, a}, extraPath: {own, a}, javaPath: {system, own, a},
+				top + c.bundle: {system, a}, top + c.java: {system, a},
+				systemPath: {system, a}, rootPath: {a}, trustDir + "/AWS_CA_BUNDLE.pem": {own, a},
+				BundlePath: {system, own, a}, extraPath: {own, a}, javaPath: {system, own, a},
 			}
 			if len(files) != len(want) {
 				t.Errorf("%d files, want %d", len(files), len(want))
@@ -137,7 +184,7 @@ func TestInstallFollowsEachDistribution(t *testing.T) {
 				}
 			}
 			all := strings.Join(env, "\n")
-			if !strings.Contains(all, "PIP_CERT="+bundlePath) || !strings.Contains(all, "trustStore="+javaPath) || strings.Contains(all, "GIT_") {
+			if !strings.Contains(all, "PIP_CERT="+BundlePath) || !strings.Contains(all, "trustStore="+javaPath) || strings.Contains(all, "GIT_") {
 				t.Errorf("variables:\n%s", all)
 			}
 		})
@@ -157,6 +204,13 @@ func TestKeytoolReadsTheStore(t *testing.T) {
 	extended := write(t, t.TempDir()+"/cacerts", extendJKS(readFile(stores[0]), [][]byte{must(NewAuthority()).root.Raw}))
 	if before, after := entries(stores[0]), entries(extended); after != before+1 {
 		t.Errorf("%d entries became %d", before, after)
+	}
+	// Java 18 and later ship this format.
+	modern := t.TempDir() + "/cacerts"
+	must(exec.Command("keytool", "-J-Dkeystore.pkcs12.certProtectionAlgorithm=NONE", "-J-Dkeystore.pkcs12.macAlgorithm=NONE", "-importkeystore",
+		"-srckeystore", stores[0], "-srcstorepass", "changeit", "-destkeystore", modern, "-deststoretype", "PKCS12", "-deststorepass", "changeit").Output())
+	if jks, pkcs12 := len(certificatesIn(readFile(stores[0]))), len(certificatesIn(readFile(modern))); jks != entries(stores[0]) || pkcs12 != jks {
+		t.Errorf("found %d certificates in JKS and %d in PKCS #12, of %d", jks, pkcs12, entries(stores[0]))
 	}
 }
 

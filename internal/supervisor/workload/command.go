@@ -47,7 +47,7 @@ func (c *command) Prepare(status *control.Status, rules *enforcer.Rules) (enforc
 	}
 	subject.Sockets = c.admitSockets(spec.Command, rules, envlist.Get(environ, "SSH_AUTH_SOCK"))
 	if start.Gate || rules.InForce.GatesTLS() {
-		if err := trustGate(&subject, &spec, environ); err != nil {
+		if err := trustGate(&subject, &spec, start.Stores, environ); err != nil {
 			return subject, err
 		}
 	}
@@ -72,17 +72,14 @@ func (c *command) Prepare(status *control.Status, rules *enforcer.Rules) (enforc
 }
 
 // trustGate makes the run's root, and lays it over the places where the command's programs look for theirs.
-func trustGate(subject *enforcer.Subject, spec *jail.Spec, environ []string) (err error) {
+func trustGate(subject *enforcer.Subject, spec *jail.Spec, stores []control.RootStore, environ []string) (err error) {
 	if subject.Authority, err = trust.NewAuthority(); err != nil {
 		return err
 	}
-	// The client cannot know that the ceiling gates a host.
 	if len(subject.Roots) == 0 {
-		if subject.Roots, err = trust.UserRoots(nil); err != nil {
-			return err
-		}
+		subject.Roots = trust.SystemRoots()
 	}
-	spec.Overlays, spec.Env, err = trust.Install(subject.Authority, subject.Roots, environ, envlist.Get(environ, "HOME"))
+	spec.Overlays, spec.Env, err = trust.Install(subject.Authority, trust.User{Roots: subject.Roots, Stores: stores}, environ)
 	return err
 }
 

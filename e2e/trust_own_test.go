@@ -1,0 +1,175 @@
+package e2e
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"agentwall/events"
+	"agentwall/internal/lab"
+	"agentwall/internal/lab/labtest"
+)
+
+// companySite starts a site under an authority that the system does not trust, and writes its root to a file.
+func companySite(l *labtest.Lab, name, rootFile string) *lab.Server {
+	l.T.Helper()
+	authority, err := lab.NewAuthority()
+	l.Must(err)
+	certificate, err := authority.Issue(name)
+	l.Must(err)
+	site := l.Site()
+	l.DNS.Set(name, 60, site.V4)
+	l.Must(site.HTTPSWith(8443, &tls.Config{Certificates: []tls.Certificate{certificate}}))
+	site.HandleFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") })
+	l.WriteFile(rootFile, string(authority.PEM()), 0o644)
+	return site.Server
+}
+
+const companyURL = "https://company.test:8443/"
+
+// Each tool is told of the company's root in its own way. It then reaches the company's site whether the wall gates that
+// or another host, and curl, which was not told, trusts it no more than before.
+func TestTrustKeepsEachToolsOwnRoots(t *testing.T) {
+	t.Parallel()
+	const (
+		pip = `/usr/bin/python3 -m pip download -q --retries 0 --disable-pip-version-check -i "$1" thing`
+		npm = `npm ping --fetch-retries 0 --no-update-notifier --registry "$1"`
+	)
+	for _, c := range []struct{ name, needs, setUp, work string }{
+		{"pip.conf", "pip3", `mkdir -p .config/pip; printf '[global]\r\ncert = %s' "$HOME/root.pem" >.config/pip/pip.conf`, pip},
+		{"PIP_CERT", "pip3", `export PIP_CERT="$HOME/root.pem"`, pip},
+		{"npmrc", "npm", `echo 'cafile=${HOME}/root.pem' >.npmrc`, npm},
+		{"gitconfig", "git", `git config --global http.sslCAInfo '~/root.pem'`, `git ls-remote "$1"`},
+		{"wgetrc", "wget", `echo "ca_certificate = $HOME/root.pem" >.wgetrc`, `wget -q -t1 "$1"`},
+		{"NODE_EXTRA_CA_CERTS", "node", `export NODE_EXTRA_CA_CERTS=root.pem`, `node -e 'fetch(process.argv[1])' "$1"`},
+		{
+			"a JDK of one's own", "javac",
+			`real=$(dirname "$(dirname "$(readlink -f "$(command -v java)")")"); mkdir -p jdk/lib/security; export JAVA_HOME="$HOME/jdk"
+			"$real/bin/keytool" -J-XX:TieredStopAtLevel=1 -importcert -noprompt -file root.pem -storetype JKS -storepass changeit -keystore jdk/lib/security/cacerts
+			echo 'class C { public static void main(String[] a) throws Exception { new java.net.URL(a[0]).openStream(); } }' >C.java`,
+			`java -XX:TieredStopAtLevel=1 C.java "$1"`,
+		},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			l := newLab(t)
+			l.Need(c.needs)
+			l.WriteFile("/etc/pip.conf", "", 0o644)
+			site := companySite(l, "company.test", l.Home(lab.Alice)+"/root.pem")
+			startDaemon(l)
+			walls := []string{"--gate --allow " + companyURL, "--ask " + companyURL}
+			if c.needs == "javac" {
+				walls = walls[:1] // a key store has no say in which origins the gate believes
+			}
+			for i, flags := range walls {
+				before := len(site.Received(lab.Request))
+				r := l.Run(lab.Shell(c.setUp+"\nagentwall run "+flags+` -- sh -c "$2" sh "$1"`, companyURL, c.work+`; curl -s "$1/curl"`))
+				if len(site.Received(lab.Request)) == before || i == 0 && site.Saw("/curl") {
+					t.Errorf("with %s the site received %q: %v", flags, requestLines(site), r)
+				}
+			}
+		})
+	}
+}
+
+// The system's roots are no stand-in for a variable that names them: Node reads only the variable.
+func TestTrustKeepsRootsThatTheSystemHasToo(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	l.Need("node")
+	l.Site("open.test")
+	l.OK(lab.Command("node", "-e", nodeClient, "https://open.test/").With("NODE_EXTRA_CA_CERTS="+lab.CAFile).InWall("--gate", "--allow", "open.test"))
+}
+
+func TestTrustRefusalIsToldWithItsRemedy(t *testing.T) {
+	t.Parallel()
+	const url = "https://office.test/"
+	for _, c := range []struct{ name, needs, script string }{
+		{"curl", "curl", `curl -sS --capath /none --cacert "$ROOTS" "$1"`},
+		{"python", "/usr/bin/python3", `/usr/bin/python3 -c 'import sys, requests; requests.get(sys.argv[1], verify=sys.argv[2])' "$1" "$ROOTS"`},
+		{"node", "node", `node -e 'https.get(process.argv[1], {ca: fs.readFileSync(process.argv[2])}, r => r.resume())' "$1" "$ROOTS"`},
+		{"node with TLS 1.2", "node", `node --tls-max-v1.2 -e 'https.get(process.argv[1], {ca: fs.readFileSync(process.argv[2])}, r => r.resume())' "$1" "$ROOTS"`},
+		{"a project's npmrc", "npm", `echo {} >package.json; echo "cafile=$ROOTS" >.npmrc; HOME=/tmp npm ping --fetch-retries 0 --no-update-notifier --registry "$1"`},
+		{"gnutls", "git", `git -c http.sslCAPath="$PWD" -c http.sslCAInfo="$ROOTS" ls-remote "$1"`},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			l := newLab(t)
+			l.Need(c.needs)
+			site := l.Site("office.test")
+			own := l.WriteFile(l.Dir+"/own.pem", string(l.CA.PEM()), 0o644)
+			r := l.Run(lab.Shell(c.script, url).With("ROOTS="+own).InWall("--ask", url))
+			want := events.Event{Type: events.Deny, Reason: "tls_handshake", Host: "office.test"}
+			if len(r.Of(events.Deny)) == 0 { // it sent no alert
+				want.Type = events.Warning
+			}
+			e := wantEvent(t, r, want)
+			_, remedy, _ := strings.Cut(e.Detail, "give it ")
+			if remedy, _, _ = strings.Cut(remedy, " "); remedy == "" || len(site.Received(lab.Request)) > 0 {
+				t.Fatalf("want a refusal with a remedy: %v", r)
+			}
+			wantOutput(t, r, remedy)
+			r = l.Run(lab.Shell(c.script, url).With("ROOTS="+remedy).InWall("--ask", url))
+			if wantNoDenial(t, r); len(site.Received(lab.Request)) == 0 {
+				t.Errorf("the remedy did not help: %v", r)
+			}
+		})
+	}
+}
+
+func TestTrustPinningClientIsTold(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	l.Site("office.test")
+	r := l.Run(curl("--pinnedpubkey", "sha256//"+strings.Repeat("A", 43)+"=", "https://office.test/").InWall("--ask", "office.test"))
+	wantEvent(t, r, events.Event{Type: events.Warning, Reason: "tls_handshake", Comm: "curl"})
+	wantOutput(t, r, "pins certificates")
+}
+
+func TestTrustSpareConnectionIsNoRefusal(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	l.Need("/usr/bin/python3")
+	l.Site("office.test")
+	r := l.OK(lab.Command("/usr/bin/python3", "-c", `import http.client as h
+spare, used = h.HTTPSConnection("office.test"), h.HTTPSConnection("office.test")
+spare.connect(); used.request("GET", "/"); used.getresponse().read(); spare.close()`).InWall("--ask", "office.test"))
+	if len(r.Events) > 0 {
+		t.Errorf("want no event: %v", r)
+	}
+}
+
+func TestTrustReachesFirefox(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	l.Need("firefox-esr")
+	site := l.Site("office.test")
+	// The administrator's policies go on working: this one keeps Firefox off a page that the wall allows.
+	l.WriteFile("/etc/firefox/policies/policies.json", `{"policies": {"WebsiteFilter": {"Block": ["https://office.test/barred"]}}}`, 0o644)
+	site.HandleFunc(func(w http.ResponseWriter, r *http.Request) {
+		if w.Header().Set("Content-Type", "text/html"); r.URL.Path == "/" {
+			fmt.Fprint(w, `<iframe src="/barred"></iframe><iframe src="/framed"></iframe>`)
+		}
+	})
+	firefox := lab.Shell(`mkdir profile && exec firefox-esr --headless --profile profile --screenshot "$HOME/page.png" https://office.test/`)
+	firefox.Timeout = 4 * lab.Patience
+	r := l.Run(firefox.InWall("--quiet", "--ask", "office.test"))
+	if !site.Saw("/framed") || site.Saw("/barred") {
+		t.Errorf("the site received %q: %v", requestLines(site.Server), r)
+	}
+}
+
+// Fedora's GnuTLS asks p11-kit, which reads the administrator's anchors and no bundle.
+func TestTrustReachesP11Kit(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	l.Need("gnutls-cli", "p11-kit")
+	l.Site("office.test")
+	l.Site("open.test")
+	l.WriteFile("/etc/pki/ca-trust/source/anchors/lab.pem", string(l.CA.PEM()), 0o644)
+	l.WriteFile("/etc/pkcs11/modules/p11-kit-trust.module", "module: p11-kit-trust.so\ntrust-policy: yes\nx-init-reserved: paths=/etc/pki/ca-trust/source\n", 0o644)
+	l.OK(lab.Shell(`for host in office.test open.test; do gnutls-cli --x509cafile 'pkcs11:model=p11-kit-trust' $host </dev/null || exit; done`).
+		InWall("--ask", "office.test", "--allow", "open.test"))
+}

@@ -1,0 +1,24 @@
+package client
+
+import (
+	"os"
+
+	"agentwall/internal/gate/trust"
+)
+
+// addRoots tells the supervisor what the user's programs trust, if the wall may gate TLS.
+func (r *run) addRoots(q *request, gates bool) error {
+	// Only a client that is not root may meet the daemon, whose ceiling can gate a host that the policy does not.
+	if !gates && r.link != nil {
+		return nil
+	}
+	user, err := trust.Read(os.Environ())
+	if gates && err != nil {
+		return err
+	}
+	q.start.Roots, q.start.Stores = user.Roots, user.Stores
+	if gates {
+		trust.PrepareHome(os.Getenv("HOME"))
+	}
+	return nil
+}
