@@ -52,6 +52,8 @@ type Event struct {
 	NearMiss string `json:"near_miss,omitempty"`
 	// ID is the question that a Held event raises.
 	ID string `json:"id,omitempty"`
+	// Preset is a preset that allows the denied host.
+	Preset string `json:"preset,omitempty"`
 	// Detail adds a few words for a person. Programs should not parse it.
 	Detail string `json:"detail,omitempty"`
 	// Operation is what a request does, such as git-push, where its host has rules for operations.
@@ -124,4 +126,8 @@ type Denial struct {
 	Hint   string `json:"hint,omitempty"`
 	// Audit marks attempts that were reported and not blocked.
 	Audit bool `json:"audit,omitempty"`
+	// Preset is a preset that allows the target's host.
+	Preset string `json:"preset,omitempty"`
+	// NowAllowed marks a target that a change of policy later in the run allowed.
+	NowAllowed bool `json:"now_allowed,omitempty"`
 }

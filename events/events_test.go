@@ -179,7 +179,7 @@ func TestTally(t *testing.T) {
 		tally.Add(e)
 	}
 	s := tally.Summary()
-	want := []Denial{{"a.test", 8, "allow a.test", false}, {"b.test", 1, "allow b.test", true}}
+	want := []Denial{{Target: "a.test", Count: 8, Hint: "allow a.test"}, {Target: "b.test", Count: 1, Hint: "allow b.test", Audit: true}}
 	if s.Counters != (Counters{8, 2, 1}) || tally.Counters() != s.Counters || s.EventsLost != 5 || !slices.Equal(s.Denied, want) {
 		t.Errorf("%+v", s)
 	}
@@ -203,7 +203,7 @@ func TestTallyUnderAFloodOfTargets(t *testing.T) {
 	if sum != 30_001 || s.RequestsBlocked != sum || len(s.Denied) > mostTargets+1 || len(tally.families) > mostTargets {
 		t.Errorf("%d lines for %d of %d attempts", len(s.Denied), sum, s.RequestsBlocked)
 	}
-	for _, want := range []Denial{{"single.test", 1, "allow single.test", false}, {"(other targets in tunnel.test)", 9900, "", false}} {
+	for _, want := range []Denial{{Target: "single.test", Count: 1, Hint: "allow single.test"}, {Target: "(other targets in tunnel.test)", Count: 9900}} {
 		if !slices.Contains(s.Denied, want) {
 			t.Errorf("missing %+v", want)
 		}

@@ -51,7 +51,7 @@ func (t *Tally) list(e Event) {
 	if t.denied == nil {
 		t.denied, t.families = make(map[Denial]uint64), make(map[string]int)
 	}
-	d := Denial{Target: clip(e.Target()), Audit: e.Audit}
+	d := Denial{Target: clip(e.Target()), Audit: e.Audit, Preset: e.Preset}
 	if len(e.Hint) <= longestHint {
 		d.Hint = e.Hint
 	}

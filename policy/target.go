@@ -99,6 +99,10 @@ func parseTarget(word string) (target, error) {
 		return parseSocket(word[len("unix:"):])
 	}
 	var t target
+	if first, _, _ := strings.Cut(word, "/"); first != word && (first == "" || first == "~" || first == "." || first == "..") {
+		return t, errorf("%s is a path, and a target is a host", quote(word)).
+			try("to keep a file from the command, write: hide %s; a socket is unix:PATH", strings.Trim(quote(word), `"`))
+	}
 	name, rest, hasScheme := cutScheme(word)
 	authority, path, _ := strings.Cut(rest, "/")
 	if strings.Contains(authority, "@") {

@@ -47,7 +47,7 @@ func (p *Policy) Warnings(environ []string) []Warning {
 			}
 		}
 	}
-	return append(warnings, own.proxyWarnings(environ)...)
+	return slices.Concat(warnings, own.presetWarnings(), own.fileNameWarnings(), own.proxyWarnings(environ))
 }
 
 func tooWide(r *rule) string {
@@ -99,6 +99,17 @@ func (t tier) idle(r *rule) string {
 	if r.scheme == schemeUnix {
 		return ""
 	}
+	switch deny, whole := t.rivals(r); {
+	case deny != nil:
+		return cancelled(r, deny)
+	case whole != nil:
+		return fmt.Sprintf("%q restricts nothing: %q (%s) allows the same host whole", r.text, whole.text, whole.origin)
+	}
+	return ""
+}
+
+// rivals returns the rule that makes r idle: a deny of all that it allows, or an allow of all that it leaves out.
+func (t tier) rivals(r *rule) (deny, whole *rule) {
 	v := t.view(r.exampleSite())
 	_, port := r.examplePort()
 	var paths []string
@@ -110,13 +121,12 @@ func (t tier) idle(r *rule) string {
 		// Only so many, so that checking stays in proportion to the policy's size whatever one host has.
 		g.visit(port, paths, func(found []*rule) { others = append(others, found[:min(len(found), 64)]...) })
 	}
-	var whole *rule
 	asked := false
 	for _, other := range others {
 		switch {
 		case other.secret != nil:
 		case other.action == Deny && other.host.includes(r.host) && other.includesPorts(r) && other.includesRequests(r):
-			return cancelled(r, other)
+			return other, nil
 		case other.host != r.host:
 		case other.action == Ask:
 			asked = true
@@ -126,9 +136,9 @@ func (t tier) idle(r *rule) string {
 	}
 	// Beside an ask, a narrow allow is an exception to it.
 	if whole != nil && !asked && r.action == Allow && !r.hasMax && r.needsGate() && r.operation != GitPush {
-		return fmt.Sprintf("%q restricts nothing: %q (%s) allows the same host whole", r.text, whole.text, whole.origin)
+		return nil, whole
 	}
-	return ""
+	return nil, nil
 }
 
 // includes reports whether h, which matches inner's example, surely matches all that inner does.

@@ -15,6 +15,7 @@ import (
 	"agentwall/events"
 	"agentwall/internal/control"
 	"agentwall/internal/control/registry"
+	"agentwall/internal/linux/linefile"
 	"agentwall/internal/report"
 )
 
@@ -118,6 +119,7 @@ func journalFields(wall wallID, e events.Event) map[string]string {
 	text("WALL", wall.name)
 	text("USER", wall.user)
 	text("TYPE", string(e.Type))
+	text("PRESET", e.Preset)
 	text("REASON", e.Reason)
 	text("PROTO", e.Proto)
 	text("HOST", e.Host)
@@ -167,13 +169,7 @@ func (s *fileSink) Write(e events.Event) error {
 			return err
 		}
 	}
-	n, err := s.file.Write(line)
-	if err != nil && n > 0 {
-		// On a full disk, half a line would spoil the next one too.
-		if info, err := s.file.Stat(); err == nil {
-			_ = s.file.Truncate(info.Size() - int64(n))
-		}
-	}
+	_, err = linefile.Append(s.file, line)
 	return err
 }
 

@@ -79,6 +79,9 @@ func (r *reporter) deny(e events.Event, from events.Process, d policy.Decision) 
 func (r *reporter) add(e events.Event, from events.Process) {
 	from = r.processes.of(from)
 	e.PID, e.Comm, e.Count = from.PID, from.Comm, max(e.Count, 1)
+	if e.Type == events.Deny && e.Reason == string(policy.NotAllowed) {
+		e.Preset = policy.PresetFor(e.Host, e.Port)
+	}
 	e.Host = strings.ToValidUTF8(e.Host, "\uFFFD")
 	r.log.Add(e)
 	if e.Type == events.Deny && !e.Audit {

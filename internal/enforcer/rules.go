@@ -1,6 +1,7 @@
 package enforcer
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,6 +23,7 @@ type Rules struct {
 	InForce *policy.Policy
 	// trial is own under a ceiling that is only being audited, and otherwise nil.
 	trial *policy.Policy
+	first *policy.Policy // InForce as the wall started
 }
 
 // compile returns r with its policies filled in. limit bounds their text, unless it is zero.
@@ -56,8 +58,12 @@ func (r Rules) compile(limit int) (_ *Rules, err error) {
 	} else {
 		r.InForce = r.InForce.Under(r.ceiling.Policy)
 	}
+	r.first = cmp.Or(r.first, r.InForce)
 	return &r, nil
 }
+
+// Gained reports whether a change since the wall started has allowed what a denial's hint asks for.
+func (r *Rules) Gained(hint string) bool { return r.InForce.Gained(r.first, hint) }
 
 // nothingAllowed is the empty policy, whose hint for an attempt is the narrowest rule that allows it.
 var nothingAllowed = sync.OnceValue(func() *policy.Policy {

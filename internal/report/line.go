@@ -46,6 +46,9 @@ func describe(e events.Event, color bool) string {
 	if e.NearMiss != "" {
 		notes = append(notes, "near miss: "+brief(e.NearMiss))
 	}
+	if e.Preset != "" {
+		notes = append(notes, "--use "+brief(e.Preset)+" allows that host")
+	}
 	if len(notes) > 0 {
 		b.WriteString(": " + notes[0])
 	}

@@ -31,22 +31,33 @@ func Summary(w io.Writer, s events.Summary, color bool) {
 	for _, d := range others[:shownOthers] {
 		comment("  " + brief(d.Target) + ": " + attempts(d))
 	}
-	if len(rules) > 0 {
-		comment("To permit one of these, add its line to your policy:")
-	}
 	width := 0
 	for _, d := range rules[:shownRules] {
 		if len(d.Hint) <= widestColumn {
 			width = max(width, len(d.Hint))
 		}
 	}
-	for _, d := range rules[:shownRules] {
-		b.WriteString(ruleLine(d.Hint, width, attempts(d), color) + "\n")
+	offer := func(heading string, writes bool) {
+		for _, d := range rules[:shownRules] {
+			if isWrite(d) != writes {
+				continue
+			}
+			if heading != "" {
+				comment(heading)
+				heading = ""
+			}
+			b.WriteString(ruleLine(d.Hint, width, attempts(d), color) + "\n")
+		}
 	}
+	offer("To permit one of these, add its line to your policy:", false)
+	offer("These would send or change something. Check whose each target is before you add its line:", true)
 	if rest := len(rules) + len(others) - shownRules - shownOthers; rest > 0 {
 		comment(fmt.Sprintf("… and %d more, which --summary FILE would list.", rest))
 	}
 
+	if n := nowAllowed(s.Denied); n > 0 {
+		comment("Not listed: " + plural(n, "attempt") + " that a later change of the policy allowed.")
+	}
 	if len(s.Added) > 0 {
 		comment("Accepted for this run only:")
 	}
@@ -82,11 +93,39 @@ func totals(s events.Summary) []string {
 	return parts
 }
 
-// group merges the denials that one rule would permit, and sets apart those that no rule would.
+func nowAllowed(denied []events.Denial) (n uint64) {
+	for _, d := range denied {
+		if d.NowAllowed {
+			n += d.Count
+		}
+	}
+	return n
+}
+
+// isWrite reports whether a denial is known to be of a request that has an effect. Its hint may name an operation, which
+// says more than its method.
+func isWrite(d events.Denial) bool {
+	if _, rest, _ := strings.Cut(d.Hint, " "); strings.HasPrefix(rest, "git-") || strings.HasPrefix(rest, "graphql-") {
+		if operation, _, ok := strings.Cut(rest, " "); ok {
+			return operation == "git-push" || operation == "graphql-mutation"
+		}
+	}
+	method, _, isRequest := strings.Cut(d.Target, " http")
+	return isRequest && method != "GET" && method != "HEAD" && method != "OPTIONS"
+}
+
+// group merges the denials that one rule would permit, and sets apart those that no rule would. It leaves out those that
+// need none any more.
 func group(denied []events.Denial) (rules, others []events.Denial) {
 	index := make(map[string]int)
 	for _, d := range denied {
+		if d.NowAllowed {
+			continue
+		}
 		if i, seen := index[d.Hint]; seen {
+			if isWrite(d) {
+				rules[i].Target = d.Target
+			}
 			rules[i].Count += d.Count
 			rules[i].Audit = rules[i].Audit && d.Audit
 		} else if isRule(d.Hint) {
@@ -100,8 +139,12 @@ func group(denied []events.Denial) (rules, others []events.Denial) {
 }
 
 func attempts(d events.Denial) string {
+	text := plural(d.Count, "attempt")
 	if d.Audit {
-		return plural(d.Count, "attempt") + ", let through"
+		text += ", let through"
 	}
-	return plural(d.Count, "attempt")
+	if d.Preset != "" {
+		text += "; or: use " + brief(d.Preset)
+	}
+	return text
 }

@@ -133,6 +133,9 @@ func (s *supervisor) finish(how workload.Exit, cause error) {
 		exit.Summary.ExitCode, exit.Signal = how.Code, how.Signal
 	}
 	exit.Summary.Added = s.enforcer.Rules().Accepted
+	for i, d := range exit.Summary.Denied {
+		exit.Summary.Denied[i].NowAllowed = s.enforcer.Rules().Gained(d.Hint)
+	}
 	close(s.ended)
 	if cause != nil {
 		s.client.send(control.Message{Failure: failure.From(cause)})
