@@ -12,10 +12,10 @@ import (
 func importCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "import",
-		Usage:     "print Claude Code or sandbox-runtime settings as a policy",
+		Usage:     "print the settings of Claude Code, sandbox-runtime, Codex or harden-runner as a policy",
 		ArgsUsage: "FILE",
-		Description: `What cannot be carried over is named on standard error, and in comments at the policy's end.
-A FILE of - is standard input.
+		Description: `What cannot be carried over, or comes out wider or narrower, is named on standard error, and in comments at
+the policy's end. A FILE of - is standard input.
 
 Example:
   agentwall import ~/.claude/settings.json > team.policy`,
@@ -37,6 +37,9 @@ Example:
 			}
 			if _, err := fmt.Fprint(c.App.Writer, result.Policy); err != nil {
 				return err
+			}
+			for _, difference := range result.Differs {
+				fmt.Fprintf(c.App.ErrWriter, "agentwall: not quite the same: %s\n", difference)
 			}
 			for _, skipped := range result.Skipped {
 				fmt.Fprintf(c.App.ErrWriter, "agentwall: not carried over: %s\n", skipped)
