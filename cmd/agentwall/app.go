@@ -33,6 +33,8 @@ func commands() []*cli.Command {
 		initCommand(),
 		statusCommand(),
 		eventsCommand(),
+		historyCommand(),
+		reportCommand(),
 		allowCommand(),
 		askCommand(),
 		denyCommand(),

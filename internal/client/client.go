@@ -42,6 +42,8 @@ type Options struct {
 	// The files and the URL that record the run. Each may be empty.
 	Events, Summary, Pcap, Learn, Webhook string
 
+	NoRecord bool // leave the run out of the user's history
+
 	Approver   string // a shell command
 	AskTimeout time.Duration
 	PinGrace   time.Duration
@@ -75,6 +77,9 @@ type run struct {
 	request *request
 
 	protected []protectedFile
+
+	journal    *journal
+	recordsDir string // if it exists
 
 	wall     string // its name, once it is up
 	tally    events.Tally

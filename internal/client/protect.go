@@ -33,6 +33,9 @@ func (r *run) protect(q *request) error {
 			}
 		}
 	}
+	if r.recordsDir != "" {
+		paths = append(paths, r.recordsDir)
+	}
 	for _, out := range r.files.all {
 		if !out.stream {
 			paths = append(paths, out.Name())

@@ -73,6 +73,7 @@ func (r *run) compose() (err error) {
 	for _, warning := range rules.Warnings(environ) {
 		r.console.warn(warning.String())
 	}
+	r.prepareJournal(rules)
 	q := &request{start: control.Start{
 		Name:       r.Name,
 		Policy:     r.sources.wire(),
@@ -82,6 +83,7 @@ func (r *run) compose() (err error) {
 		Learn:      r.Learn != "",
 		Capture:    r.Pcap != "",
 		Gate:       r.Gate,
+		Record:     r.journal != nil,
 		AskNew:     r.AskNew,
 		Prompts:    r.Approver != "" || r.tty != nil,
 		Wait:       r.Wait,

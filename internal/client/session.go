@@ -21,6 +21,7 @@ func (r *run) begin(m control.Message) (err error) {
 		r.console.fail(err)
 	}
 	r.records.start(r.console)
+	r.journal.begin(r.wall, r.Command)
 	r.sources.forget()
 	if r.Approver != "" {
 		r.approver = newApprover(r.Approver, r.console, func(a control.Answer) { r.send(control.Message{Answer: &a}) })
@@ -52,6 +53,7 @@ func (r *run) begin(m control.Message) (err error) {
 
 // handle acts on a message that neither starts nor ends the run.
 func (r *run) handle(m control.Message) {
+	r.journal.note(m)
 	switch {
 	case m.Event != nil:
 		r.tally.Add(*m.Event)
@@ -126,6 +128,7 @@ func (r *run) finish(exit control.Exit) int {
 		return summary.ExitCode
 	}
 	r.warnOfReplacements()
+	r.journal.close(summary)
 	r.records.close(&summary, r.console)
 
 	if !r.Quiet {

@@ -37,12 +37,17 @@ func (s *sources) load() (*policy.Policy, error) { return policy.Load(s.Sources.
 
 func (s *sources) wire() []control.Source { return toWire(s.Sources) }
 
-// forget gives back the memory that checking a large policy took, once the supervisor has its own copy.
-func (s *sources) forget() {
-	size := 0
+// size is that of the policy's text.
+func (s *sources) size() (size int) {
 	for _, source := range s.Sources {
 		size += len(source.Data)
 	}
+	return size
+}
+
+// forget gives back the memory that checking a large policy took, once the supervisor has its own copy.
+func (s *sources) forget() {
+	size := s.size()
 	if s.Sources = nil; size > 32<<10 {
 		go debug.FreeOSMemory()
 	}

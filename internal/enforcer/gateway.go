@@ -54,6 +54,9 @@ func (g gateway) Accept(ctx context.Context, name, rule string) error {
 func (g gateway) Spend(limits []policy.Limit) bool { return g.budgets.spendRequest(limits) }
 
 func (g gateway) Report(e events.Event) {
+	if e.Type == events.Allow && e.Proto == "http" && g.config.Start.Record {
+		g.traffic.AddRequest(e)
+	}
 	if e.Type != events.Allow || g.config.Start.LogAllowed {
 		g.reporter.add(e, events.Process{PID: e.PID, Comm: e.Comm})
 	}

@@ -33,12 +33,8 @@ func describe(e events.Event, color bool) string {
 		b.WriteString(", " + plural(e.Count, "time"))
 	}
 
-	reason := why(e.Reason)
-	if e.Reason == "method" && e.Operation != "" {
-		reason = "no rule allows that operation"
-	}
 	var notes []string
-	for _, note := range []string{reason, e.Detail, e.Rule} {
+	for _, note := range []string{whyEvent(e), e.Detail, e.Rule} {
 		if note != "" {
 			notes = append(notes, brief(note))
 		}
@@ -135,6 +131,13 @@ func verb(e events.Event) string {
 	default:
 		return "connecting to"
 	}
+}
+
+func whyEvent(e events.Event) string {
+	if e.Reason == "method" && e.Operation != "" {
+		return "no rule allows that operation"
+	}
+	return why(e.Reason)
 }
 
 // why words a reason. One that it does not know is shown as it is spelled.

@@ -1,0 +1,115 @@
+package client
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"agentwall/events"
+	"agentwall/internal/client/project"
+	"agentwall/internal/control"
+	"agentwall/internal/pace"
+	"agentwall/internal/report"
+	"agentwall/internal/report/record"
+	"agentwall/internal/traffic"
+	"agentwall/policy"
+)
+
+// largestRecordedPolicy is how much text a policy may have for its rules to be spelled out in a record.
+const largestRecordedPolicy = 128 << 10
+
+// A journal is a run's entry in its user's history. A nil journal records nothing, and none ever stops a run.
+type journal struct {
+	store    record.Store
+	run      record.Run
+	policy   string
+	redactor *record.Redactor
+	console  *console
+
+	writer  *record.Writer // set once the wall is up
+	counted bool           // the supervisor has told of traffic
+}
+
+// prepareJournal makes the folder of records, also for a run that leaves none: otherwise its command could make it, and
+// forge what it holds.
+func (r *run) prepareJournal(rules *policy.Policy) {
+	user := currentUser()
+	store, err := record.In(user.StateDir())
+	if err == nil {
+		err = store.Make()
+	}
+	if err == nil {
+		r.recordsDir = string(store)
+		if err = unix.Access(r.recordsDir, unix.W_OK); err != nil {
+			err = fmt.Errorf("%s: %w", store, err)
+		}
+	}
+	if r.NoRecord {
+		return
+	}
+	if err != nil {
+		r.console.warn(fmt.Sprintf("this run is not recorded: %v (set XDG_STATE_HOME, or pass --no-record)", err))
+		return
+	}
+	dir, _ := project.Resolve(".") // a record is worth having without it
+	r.journal = &journal{
+		store: store, policy: r.sources.spell(rules), redactor: record.NewRedactor(user.Environ), console: r.console,
+		run: record.Run{
+			Dir: dir, Project: cmp.Or(r.sources.spec.Project.Dir, r.Cgroup), Cgroup: r.Cgroup,
+			Audit: r.Audit || r.Learn != "", ModelHosts: report.ModelHosts(os.Environ()),
+		},
+	}
+}
+
+// spell returns the rules in normal form, which has none of the files' comments, under the names of those files.
+func (s *sources) spell(rules *policy.Policy) string {
+	var lines []string
+	for _, file := range s.Files {
+		lines = append(lines, "# from "+report.Escape(file))
+	}
+	if s.size() > largestRecordedPolicy {
+		lines = append(lines, "# too large to record")
+	} else {
+		lines = append(lines, rules.Lines()...)
+	}
+	return strings.Join(append(lines, ""), "\n")
+}
+
+// begin takes the command as the wall got it, with placeholders for its secrets.
+func (j *journal) begin(wall string, command []string) {
+	if j == nil {
+		return
+	}
+	j.run.Wall, j.run.Command, j.run.Started = wall, command, time.Now()
+	j.writer = j.store.Start(j.run, j.policy, j.redactor, func(err error) {
+		j.console.warn(fmt.Sprintf("this run is not fully recorded: %v", err))
+	})
+}
+
+// note takes what belongs in the record from a message of the supervisor's.
+func (j *journal) note(m control.Message) {
+	switch {
+	case j == nil:
+	case m.Traffic != nil:
+		j.counted = true
+		j.writer.AddTraffic(*m.Traffic)
+	case m.Event != nil && m.Event.Type != events.Allow: // Traffic has what passed, whatever is logged
+		j.writer.Add(*m.Event)
+	}
+}
+
+func (j *journal) close(summary events.Summary) {
+	if j == nil {
+		return
+	}
+	if !j.counted {
+		j.writer.AddTraffic(traffic.Update{Incomplete: "the supervisor told of none: it died, or belongs to an older daemon"})
+	}
+	if !pace.Within(flushGrace, func() { j.writer.Close(summary) }) {
+		j.console.warn("this run is not fully recorded: the disk is too slow")
+	}
+}

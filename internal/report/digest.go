@@ -1,0 +1,342 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"agentwall/events"
+	"agentwall/internal/linux/envlist"
+	"agentwall/internal/report/record"
+	"agentwall/internal/traffic"
+)
+
+// largeUpload is how many bytes one program must send to one destination for a report to point it out.
+const largeUpload = 1_000_000
+
+// modelHosts serve the models of the agents that have presets, and agentNames are those agents' programs.
+var (
+	modelHosts = []string{"api.anthropic.com", "api.openai.com", "chatgpt.com", "generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com"}
+	agentNames = []string{"claude", "codex", "gemini"}
+)
+
+// ModelHosts returns the hosts, with their ports, at which environ points an agent in place of its vendor's.
+func ModelHosts(environ []string) (hosts []string) {
+	for _, name := range []string{"ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "GOOGLE_GEMINI_BASE_URL"} {
+		if u, err := url.Parse(envlist.Get(environ, name)); err == nil && u.Host != "" {
+			if u.Port() == "" {
+				u.Host += map[string]string{"http": ":80", "https": ":443"}[u.Scheme]
+			}
+			hosts = append(hosts, strings.ToLower(u.Host))
+		}
+	}
+	return hosts
+}
+
+// A digest is a record as a person wants it. All its text is escaped for a terminal; a page must escape it again.
+type digest struct {
+	*record.Record
+	Findings []section // what deserves a look, the gravest first
+	Sections []section // the rest of what happened
+	Caveats  []string  // what the record lacks
+}
+
+// A section is a list of like things.
+type section struct {
+	Title string
+	Grave bool // something was stopped, rather than merely noticed
+	Items []item
+}
+
+// An item is one thing that happened, perhaps many times.
+type item struct {
+	Time    time.Time // the first; zero if unknown
+	Subject string
+	Note    string
+	Hint    string // a rule that would allow it
+	Count   uint64
+}
+
+func newDigest(r *record.Record) *digest {
+	d := &digest{Record: r}
+	agent := d.agentPrograms()
+	toModel := func(to record.Destination) bool { return d.isModel(to.Key) }
+	d.Findings = filled(
+		section{"Foreign credentials", true, d.fold(func(e *events.Event) bool { return e.Reason == record.ForeignCredential })},
+		section{"Files set aside", true, d.fold(ofType("file"))},
+		section{"Budgets exhausted", true, d.fold(ofType(events.Budget))},
+		section{"Blocked", true, d.denials(false)},
+		section{"Questions refused", true, d.fold(ofType(events.Refused))},
+		section{"Would have been blocked", false, d.denials(true)},
+		section{"Other programs that called the model", false, d.destinations(func(to record.Destination) bool {
+			return toModel(to) && !slices.Contains(agent, to.Comm)
+		})},
+		section{"Large uploads", false, d.destinations(func(to record.Destination) bool {
+			return to.Sent >= largeUpload && (!toModel(to) || !slices.Contains(agent, to.Comm))
+		})},
+		section{"New to this project", false, d.destinations(func(to record.Destination) bool { return to.New && !r.FirstOfProject })},
+		section{"Responses that addressed the agent", false, d.fold(ofType(events.Untrusted))},
+	)
+	d.Sections = filled(
+		section{"Questions and answers", false, d.questions()},
+		section{"Warnings", false, d.fold(ofType(events.Warning))},
+		section{"Changes of policy", false, d.fold(ofType(events.Policy))},
+		section{"Gated requests", false, d.requests()},
+	)
+	d.noteCaveats()
+	return d
+}
+
+func filled(sections ...section) []section {
+	return slices.DeleteFunc(sections, func(s section) bool { return len(s.Items) == 0 })
+}
+
+func ofType(types ...events.Type) func(*events.Event) bool {
+	return func(e *events.Event) bool { return slices.Contains(types, e.Type) }
+}
+
+// fold lists the chosen events in order, and counts like ones together. It words only those that can be shown.
+func (d *digest) fold(chosen func(*events.Event) bool) (items []item) {
+	places := map[events.Event]int{}
+	for _, e := range d.Events {
+		if !chosen(e.Event) {
+			continue
+		}
+		kind := *e.Event
+		kind.Time, kind.PID, kind.Count = time.Time{}, 0, 0
+		i, known := places[kind]
+		if !known {
+			if i = len(items); i < mostPageItems {
+				places[kind], items = i, append(items, eventItem(e.Event))
+			} else {
+				items = append(items, item{})
+			}
+		}
+		items[i].Count += max(e.Count, 1)
+	}
+	return items
+}
+
+func eventItem(e *events.Event) item {
+	it := item{Time: e.Time, Subject: brief(record.Target(*e))}
+	word, _ := headline(*e)
+	notes := []string{whyEvent(*e), e.Detail, e.Rule}
+	switch {
+	case e.Type == events.Policy:
+		it.Subject, notes = brief(cmp.Or(e.Hint, e.Detail, e.Rule)), nil
+	case it.Subject == "":
+		it.Subject, notes = brief(cmp.Or(e.Detail, why(e.Reason), word)), []string{e.Rule}
+	case e.Type == events.Allow:
+		notes = nil
+	case e.Type == events.Held:
+		notes[0] = "no answer"
+	case e.Type == events.Approved || e.Type == events.Refused && e.Reason != string(e.Type):
+		notes = append([]string{word}, notes...)
+	}
+	if e.NearMiss != "" {
+		notes = append(notes, "near miss: "+e.NearMiss)
+	}
+	it.Note = joinNotes(e.Comm, notes...)
+	if (e.Type == events.Deny || e.Type == events.Refused) && e.Hint != "" {
+		it.Hint = cut(Escape(e.Hint), longestLine)
+	}
+	return it
+}
+
+// joinNotes words who did something, and what there is to say of it.
+func joinNotes(comm string, notes ...string) string {
+	text := brief(strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "; "))
+	if comm == "" || text == "" {
+		return brief(comm) + text
+	}
+	return brief(comm) + ": " + text
+}
+
+// denials lists the record's exact totals, with what the first event on each target says.
+func (d *digest) denials(audit bool) (items []item) {
+	first := map[events.Denial]*events.Event{}
+	for _, denial := range d.Denied {
+		if denial.Count = 0; denial.Audit == audit {
+			first[denial] = nil
+		}
+	}
+	for _, e := range d.Events {
+		if len(first) == 0 || e.Type != events.Deny || e.Audit != audit || e.Reason == record.ForeignCredential {
+			continue
+		}
+		denial := events.Denial{Target: record.Target(*e.Event), Hint: e.Hint, Audit: audit}
+		if earlier, listed := first[denial]; listed && earlier == nil {
+			first[denial] = e.Event
+		}
+	}
+	for _, denial := range d.Denied {
+		if denial.Audit != audit {
+			continue
+		}
+		it, count := item{Subject: brief(denial.Target), Hint: cut(Escape(denial.Hint), longestLine)}, denial.Count
+		if denial.Count = 0; first[denial] != nil {
+			it = eventItem(first[denial])
+		}
+		it.Count = count
+		items = append(items, it)
+	}
+	return items
+}
+
+// questions lists the answers, and then the questions that have had none.
+func (d *digest) questions() []item {
+	isAnswer := ofType(events.Approved, events.Refused)
+	answered := map[string]time.Time{}
+	for _, e := range d.Events {
+		if isAnswer(e.Event) {
+			answered[record.Target(*e.Event)] = e.Time
+		}
+	}
+	return append(d.fold(isAnswer), d.fold(func(e *events.Event) bool {
+		return e.Type == events.Held && answered[record.Target(*e)].Before(e.Time)
+	})...)
+}
+
+// requests lists operations, then other requests that may change something, and last the reads, counted by host.
+func (d *digest) requests() []item {
+	reads := func(e *events.Event) bool { return e.Method == "GET" || e.Method == "HEAD" }
+	changes := func(operations bool) []item {
+		return d.fold(func(e *events.Event) bool {
+			return e.Type == events.Allow && !reads(e) && operations == (e.Operation != "")
+		})
+	}
+	items := append(changes(true), changes(false)...)
+	type reader struct{ method, origin, comm string }
+	places := map[reader]int{}
+	for _, e := range d.Events {
+		if e.Type != events.Allow || !reads(e.Event) {
+			continue
+		}
+		scheme, rest, _ := strings.Cut(e.URL, "://")
+		host, _, _ := strings.Cut(rest, "/")
+		who := reader{e.Method, e.URL[:min(len(scheme)+len("://")+len(host), len(e.URL))], e.Comm}
+		i, known := places[who]
+		if !known {
+			i, places[who] = len(items), len(items)
+			items = append(items, item{Time: e.Time, Subject: brief(e.Method + " " + who.origin + "/…"), Note: brief(e.Comm)})
+		}
+		items[i].Count += max(e.Count, 1)
+	}
+	return items
+}
+
+func (d *digest) destinations(chosen func(record.Destination) bool) (items []item) {
+	for _, to := range d.Destinations {
+		if chosen(to) {
+			note := Size(to.Sent) + " sent"
+			if to.Received > 0 {
+				note += ", " + Size(to.Received) + " received"
+			}
+			items = append(items, item{Time: to.First, Subject: brief(to.Target()), Note: joinNotes(to.Comm, note)})
+		}
+	}
+	return items
+}
+
+func (d *digest) isModel(to traffic.Key) bool {
+	return slices.Contains(modelHosts, to.Host) || len(d.ModelHosts) > 0 && slices.Contains(d.ModelHosts, to.Target())
+}
+
+// agentPrograms returns the names that the agent goes by: the command's and those of known agents or, if none of them
+// called the model, that of the first program to do so, such as the interpreter of an agent that is a script.
+func (d *digest) agentPrograms() []string {
+	const longestComm = 15
+	names := slices.Clone(agentNames)
+	if len(d.Command) > 0 {
+		name := path.Base(d.Command[0])
+		names = append(names, name[:min(len(name), longestComm)])
+	}
+	var first *record.Destination
+	for i, to := range d.Destinations {
+		if !d.isModel(to.Key) {
+			continue
+		}
+		if slices.Contains(names, to.Comm) {
+			return names
+		}
+		if first == nil || to.First.Before(first.First) {
+			first = &d.Destinations[i]
+		}
+	}
+	if first != nil {
+		names = append(names, first.Comm)
+	}
+	return names
+}
+
+func (d *digest) noteCaveats() {
+	add := func(applies bool, text string) {
+		if applies {
+			d.Caveats = append(d.Caveats, brief(text))
+		}
+	}
+	add(d.State == record.Killed, "agentwall was killed, and the command with it. The traffic of the last few seconds is missing.")
+	add(d.Audit, "This run was audited: what no rule covers was let through.")
+	add(d.Incomplete != "", "Not all traffic was counted: "+d.Incomplete+".")
+	add(d.EventsUnlisted > 0, fmt.Sprintf("The record had no room to list %s, which its totals include.", plural(d.EventsUnlisted, "event")))
+	add(d.EventsLost > 0, fmt.Sprintf("%s came too fast to be described.", plural(d.EventsLost, "event")))
+	for _, damage := range d.Damage {
+		add(true, "Part of the record cannot be read: "+damage+".")
+	}
+}
+
+// Subject says what was in the wall.
+func (d *digest) Subject() string { return cut(subject(d.Run), longestLine) }
+
+// Outcome says how the run ended.
+func (d *digest) Outcome() string {
+	if d.ExitCode == nil {
+		return brief(string(d.State))
+	}
+	return fmt.Sprintf("exit %d", *d.ExitCode)
+}
+
+// subject spells a command as a shell would take it.
+func subject(run record.Run) string {
+	if len(run.Command) == 0 {
+		return "(attached) " + Escape(run.Cgroup)
+	}
+	words := make([]string, len(run.Command))
+	for i, word := range run.Command {
+		if words[i] = Escape(word); word == "" || strings.ContainsAny(word, " '\"$;&|<>()`") {
+			words[i] = "'" + strings.ReplaceAll(words[i], "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// span words a duration in its two largest units.
+func span(d time.Duration) string {
+	switch seconds := int64(d.Seconds()); {
+	case d < 10*time.Second:
+		return fmt.Sprintf("%.1fs", max(d.Seconds(), 0))
+	case d < time.Minute:
+		return fmt.Sprintf("%ds", seconds)
+	case d < time.Hour:
+		return fmt.Sprintf("%dm%02ds", seconds/60, seconds%60)
+	case d < 24*time.Hour:
+		return fmt.Sprintf("%dh%02dm", seconds/3600, seconds%3600/60)
+	default:
+		return fmt.Sprintf("%dd%02dh", seconds/86400, seconds%86400/3600)
+	}
+}
+
+// Clock words a moment of the run, with its day only if the run took more than one.
+func (d *digest) Clock(t time.Time) string {
+	switch {
+	case t.IsZero():
+		return ""
+	case d.Duration() > 24*time.Hour:
+		return t.Local().Format("Jan 02 15:04")
+	}
+	return t.Local().Format(time.TimeOnly)
+}
