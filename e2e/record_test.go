@@ -58,13 +58,14 @@ func TestRecordTellsWhatARunDid(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
 	l.Need("python3")
-	const key = "sk-made-up-0123456789"
+	const key, kept = "sk-made-up-0123456789", "made-up-and-kept-outside"
 	serveBulk(l.Site("plain.test", "twin.test"), 300_000)
 	serveBulk(l.Site("gated.test"), 50_000)
 	l.Site("api.anthropic.com")
+	l.Site("vault.test")
 	l.Must(l.Site("time.test").UDP(123))
 	l.WriteFile(l.Home(lab.Alice)+"/upload", strings.Repeat("x", 2_000_000), 0o600)
-	flags := append(allow("plain.test", "twin.test", "api.anthropic.com", "udp://time.test:123", "POST https://gated.test/inbox"),
+	flags := append(allow("plain.test", "twin.test", "api.anthropic.com", "vault.test", "udp://time.test:123", "POST https://gated.test/inbox"),
 		"--ask", "DELETE https://gated.test", "--approver", "grep -q wanted")
 
 	l.OK(curl("-o", "/dev/null", "https://twin.test").InWall(flags...))
@@ -78,6 +79,7 @@ func TestRecordTellsWhatARunDid(t *testing.T) {
 		curl -so /dev/null --data-binary @upload "https://gated.test/$MY_API_KEY"
 		curl -so /dev/null -X DELETE https://gated.test/wanted
 		curl -so /dev/null -X DELETE https://gated.test/precious
+		curl -so /dev/null -H "X-Api-Key: $(echo theirs)" https://vault.test/files
 		curl -s https://third.test
 		python3 -c 'if 1:
 			import ctypes, socket, threading, urllib.request
@@ -86,7 +88,7 @@ func TestRecordTellsWhatARunDid(t *testing.T) {
 				urllib.request.urlopen("https://twin.test").read()
 			socket.socket(type=socket.SOCK_DGRAM).sendto(bytes(48), ("time.test", 123))
 			threading.Thread(target=fetch).start()'
-		exit 7`, key).With("MY_API_KEY=" + key).InWall(append(flags, "--name", "night")...))
+		exit 7`, key, kept).With("MY_API_KEY="+key, "VAULT="+kept).InWall(append(flags, "--name", "night", "--secret", "VAULT https://vault.test")...))
 	if len(run.Of(events.Allow)) > 0 {
 		t.Errorf("the record made the log tell of what was allowed: %v", run)
 	}
@@ -123,7 +125,7 @@ func TestRecordTellsWhatARunDid(t *testing.T) {
 	} {
 		wantEvent(t, lab.Result{Events: r.Events}, want)
 	}
-	if found := l.Run(lab.Command("grep", "-r", key, l.Home(lab.Alice)+recordsDir)); found.Code != 1 {
+	if found := l.Run(lab.Command("grep", "-r", "-e", key, "-e", kept, l.Home(lab.Alice)+recordsDir)); found.Code != 1 {
 		t.Errorf("the record holds the key: %v", found)
 	}
 	if found := l.Run(lab.Command("ls", l.Home(lab.Alice)+recordsDir).As(lab.Bob)); found.Code == 0 {
@@ -132,7 +134,7 @@ func TestRecordTellsWhatARunDid(t *testing.T) {
 
 	text := l.OK(asAlice("report", "night")).Stdout
 	rest := text
-	for _, want := range []string{"Blocked", "to permit: allow third.test", "Questions refused", "Other programs that called the model",
+	for _, want := range []string{"Foreign credentials", "GET https://vault.test/files", "Blocked", "to permit: allow third.test", "Questions refused", "Other programs that called the model",
 		"api.anthropic.com:443  (curl:", "Large uploads", "plain.test:443", "New to this project", "Destinations", "POST https://gated.test/inbox"} {
 		var found bool
 		if _, rest, found = strings.Cut(rest, want); !found {
@@ -143,6 +145,17 @@ func TestRecordTellsWhatARunDid(t *testing.T) {
 		t.Errorf("history: %+v", runs)
 	}
 	wantOutput(t, l.OK(asAlice("history")), r.ID+"  night")
+}
+
+func TestRecordKnowsClaudeCodeFromItsTools(t *testing.T) {
+	t.Parallel()
+	l, api := newClaudeLab(t)
+	api.Handle(standInModel{[]string{"curl -s https://api.anthropic.com/"}})
+	l.OK(claudeTurn("Call the model yourself.").InWall())
+	if r := reportOf(l); len(r.Destinations) != 2 || r.to("api.anthropic.com:443", "claude").Sent == 0 {
+		t.Errorf("destinations: %+v", r.Destinations)
+	}
+	wantOutput(t, l.OK(asAlice("report")), "Other programs that called the model", "api.anthropic.com:443  (curl: ")
 }
 
 func TestRecordIsOutOfTheCommandsReach(t *testing.T) {

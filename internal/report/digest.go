@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"hash/maphash"
 	"net/url"
 	"path"
 	"slices"
@@ -101,19 +102,19 @@ func ofType(types ...events.Type) func(*events.Event) bool {
 
 // fold lists the chosen events in order, and counts like ones together. It words only those that can be shown.
 func (d *digest) fold(chosen func(*events.Event) bool) (items []item) {
-	places := map[events.Event]int{}
+	seed, places := maphash.MakeSeed(), map[uint64]int{} // hashes, since events are large and may all differ
 	for _, e := range d.Events {
 		if !chosen(e.Event) {
 			continue
 		}
 		kind := *e.Event
 		kind.Time, kind.PID, kind.Count = time.Time{}, 0, 0
-		i, known := places[kind]
+		hash := maphash.Comparable(seed, kind)
+		i, known := places[hash]
 		if !known {
-			if i = len(items); i < mostPageItems {
-				places[kind], items = i, append(items, eventItem(e.Event))
-			} else {
-				items = append(items, item{})
+			i, places[hash], items = len(items), len(items), append(items, item{})
+			if i < mostPageItems {
+				items[i] = eventItem(e.Event)
 			}
 		}
 		items[i].Count += max(e.Count, 1)

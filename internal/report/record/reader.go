@@ -195,6 +195,7 @@ func (s Store) readEvents(r *Record) error {
 	}
 	const shortestLine = len(`{"time":"2006-01-02T15:04:05.000Z"}`)
 	torn := 0
+	r.Events = make([]Event, 0, min(bytes.Count(data, []byte{'\n'}), len(data)/shortestLine))
 	for line := range bytes.Lines(data) {
 		if len(line) > shortestLine {
 			r.Events = append(r.Events, Event{JSON: bytes.TrimSpace(line)})
@@ -205,8 +206,9 @@ func (s Store) readEvents(r *Record) error {
 	var decoding sync.WaitGroup
 	for part := range slices.Chunk(r.Events, len(r.Events)/runtime.GOMAXPROCS(0)+1) {
 		decoding.Go(func() {
+			decoded := make([]events.Event, len(part))
 			for i := range part {
-				if e := new(events.Event); json.Unmarshal(part[i].JSON, e) == nil && e.Type != "" {
+				if e := &decoded[i]; json.Unmarshal(part[i].JSON, e) == nil && e.Type != "" {
 					part[i].Event = e
 				}
 			}

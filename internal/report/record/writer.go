@@ -15,13 +15,15 @@ import (
 	"agentwall/internal/traffic"
 )
 
-// Each class of event has room of its own, so that requests cannot crowd out a denial, nor denials a question.
+// Each class of event has room of its own, so that requests cannot crowd out a denial, nor denials a question,
+// nor questions a file that was set aside.
 type class int
 
 const (
 	requests class = iota
 	denials
-	notables
+	questions // and foreign credentials
+	others
 	classes
 )
 
@@ -37,12 +39,14 @@ const (
 
 func classOf(e events.Event) class {
 	switch {
-	case e.Type == events.Allow:
+	case e.Type == events.Allow && e.Operation != "git-push": // a week of model calls must leave room for the push
 		return requests
-	case e.Type == events.Deny && e.Reason != ForeignCredential, e.Type == events.Untrusted, e.Type == events.Lost:
+	case e.Reason == ForeignCredential, e.Type == events.Held, e.Type == events.Approved, e.Type == events.Refused:
+		return questions
+	case e.Type == events.Deny, e.Type == events.Untrusted, e.Type == events.Warning, e.Type == events.Lost:
 		return denials
 	}
-	return notables
+	return others
 }
 
 // A Writer records one run. Its methods are safe for concurrent use, and only Close waits for the disk.
