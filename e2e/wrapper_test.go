@@ -42,9 +42,9 @@ func wantInheritance(t *testing.T, l *labtest.Lab) {
 export PATH="$HOME/tools:$PATH" CUSTOM="$(printf 'two\nlines \377')"
 exec "$@" mine --quiet '' 'a b' "$(printf '\376')" 7<seven`
 
-	bare := l.OK(lab.Shell(script))
+	bare := l.OK(lab.Shell(script).With("AGENTWALL=same")) // the one thing that a wall adds
 	wantOutput(t, bare, "uid=", "team", "seven: from seven")
-	if walled := l.OK(lab.Shell(script, "agentwall", "run")); walled.Stdout != bare.Stdout || walled.Stderr != "" {
+	if walled := l.OK(lab.Shell(script, "agentwall", "run", "--name", "same")); walled.Stdout != bare.Stdout || walled.Stderr != "" {
 		t.Errorf("bare:\n%s\nin a wall: %v", bare.Stdout, walled)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -100,10 +99,7 @@ func watchEntry(wall registry.Entry, follow bool, show func(events.Event) error)
 		}
 		return err
 	}
-	name := wall.Name
-	if wall.UID != uint32(os.Geteuid()) {
-		name = wall.Qualified()
-	}
+	name := nameOf(wall)
 	return watchWall(conn, follow, func(e events.Event) error {
 		e.Wall = name
 		return show(e)

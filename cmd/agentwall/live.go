@@ -57,6 +57,14 @@ func ownWalls() ([]registry.Entry, error) {
 	return registry.Walls(uint32(os.Geteuid()))
 }
 
+// nameOf returns the name by which the caller can find a wall.
+func nameOf(wall registry.Entry) string {
+	if wall.UID != uint32(os.Geteuid()) {
+		return wall.Qualified()
+	}
+	return wall.Name
+}
+
 // askWalls sends a request to the named wall or, with no name, to all the caller's walls at once. It returns the
 // replies that came, in the register's order, even if some walls failed.
 func askWalls(name string, request control.Message) ([]*control.Reply, error) {

@@ -123,7 +123,7 @@ func viewConfig(p *plan) view.Config {
 	}
 	return view.Config{
 		User: p.User, Dir: string(p.Command.Dir), Env: texts(p.Command.Env),
-		Sockets: places(p.Command.Sockets), Protected: places(p.Command.Protected),
+		Sockets: places(p.Command.Sockets), Protected: places(p.Command.Protected), Listeners: places(p.Listeners),
 		Overlays: p.Overlays, Withheld: p.Command.Withheld, Bound: p.Bound, Cgroups: p.Cgroups,
 	}
 }

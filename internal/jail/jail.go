@@ -44,6 +44,14 @@ type Spec struct {
 	Cgroup   *cgroup.Cgroup // from cgroup.New
 	Overlays []Overlay
 	Env      []string // KEY=value, set over the command's
+
+	Listeners []Listener
+}
+
+// A Listener is an unbound unix socket of the caller's. Once Start returns, it listens at Path, in the wall alone.
+type Listener struct {
+	Path   string // below rundir.Path
+	Socket *os.File
 }
 
 // Started describes a command that is running.
@@ -76,6 +84,12 @@ func Prepare(spec Spec) (*Jail, error) {
 	if err := check(spec); err != nil {
 		return nil, err
 	}
+	// After the check, so that no index of the command's can name one of these.
+	var listeners []control.Place
+	for _, l := range spec.Listeners {
+		listeners = append(listeners, control.Place{Path: []byte(l.Path), File: control.FileIndex(len(spec.Files))})
+		spec.Files = append(slices.Clip(spec.Files), l.Socket)
+	}
 	j, err := startInit(spec)
 	if err != nil {
 		return nil, err
@@ -85,6 +99,7 @@ func Prepare(spec Spec) (*Jail, error) {
 		j.Close()
 		return nil, err
 	}
+	p.Listeners = listeners
 	go func() {
 		defer close(j.planned)
 		if sendPlan(j.conn, p) != nil {

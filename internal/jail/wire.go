@@ -24,14 +24,15 @@ const (
 // A plan is the supervisor's first message. Init makes everything ready, and sends one report when it has been told to
 // go. After that come orders one way and States the other.
 type plan struct {
-	Command  control.Command
-	User     control.Identity
-	Overlays []Overlay
-	Sizes    []int // of the overlays' Data, which follows the plan as it is: JSON is slow for megabytes
-	Bound    []unixsock.Socket
-	Cgroups  map[uint64]string
-	Files    int // how many there are
-	PID      int // the first to try for the command
+	Command   control.Command
+	User      control.Identity
+	Listeners []control.Place
+	Overlays  []Overlay
+	Sizes     []int // of the overlays' Data, which follows the plan as it is: JSON is slow for megabytes
+	Bound     []unixsock.Socket
+	Cgroups   map[uint64]string
+	Files     int // how many there are
+	PID       int // the first to try for the command
 }
 
 // An order is a signal for init to deliver. The first, which is empty, tells it to go.

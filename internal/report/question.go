@@ -24,6 +24,20 @@ func Subject(q control.Question) string {
 // Body returns the start of a held request's body, escaped. It is decoded and masked unless the wall is an older one.
 func Body(q control.Question) string { return Escape(cmp.Or(q.Preview, q.Body)) }
 
+// BodySize says how long a held request's body is, and whether the question has all of it.
+func BodySize(q control.Question) string {
+	size := fmt.Sprintf("%d bytes", q.BodyBytes)
+	switch {
+	case q.BodyBytes < 0:
+		size = "unknown"
+	case q.BodyBytes == 0:
+		size = "no body"
+	case q.BodyBytes > int64(len(q.Body)) && q.Operation == "": // an operation's preview says where it is cut
+		size += ", of which this is the start"
+	}
+	return size
+}
+
 // Waited says how long a question has waited and how long it has left, or nothing if the wall is an older one.
 func Waited(q control.Question, now time.Time) string {
 	if q.Asked.IsZero() {

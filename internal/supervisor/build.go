@@ -33,7 +33,7 @@ func (s *supervisor) build(conn *control.Conn) (started control.Message, err err
 	if err != nil {
 		return started, err
 	}
-	s.workload, err = workload.New(workload.Request{Start: start, Files: request.Files, Conn: conn, Caller: caller, Tell: s.client.send})
+	s.workload, err = workload.New(workload.Request{Start: start, Files: request.Files, Conn: conn, Caller: caller, Tell: s.client.send, Denials: &s.denials})
 	if err != nil {
 		return started, err
 	}
@@ -82,7 +82,7 @@ func (s *supervisor) raise(start *control.Start) (err error) {
 		return err
 	}
 	s.status = control.Status{Wall: s.registration.Name(), UID: owner, Started: time.Now(), Audit: start.Audit, PolicyFile: start.PolicyFile}
-	s.log = newEventLog(s.status.Wall, s.client, s.terms.link)
+	s.log = newEventLog(s.status.Wall, s.client, s.terms.link, &s.denials)
 	subject, err := s.workload.Prepare(&s.status, s.enforcer.Rules())
 	if err != nil {
 		return err

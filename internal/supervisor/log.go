@@ -9,6 +9,7 @@ import (
 	"agentwall/events"
 	"agentwall/internal/control"
 	"agentwall/internal/supervisor/link"
+	"agentwall/internal/why"
 )
 
 const (
@@ -22,6 +23,7 @@ type eventLog struct {
 	outbox    *clientLink
 	daemon    *link.Link // nil on a host with none
 	tally     events.Tally
+	denials   *why.Memory
 	coalescer *events.Coalescer
 	client    *events.Loop
 	watchers  *events.Loop // apart, because what a watcher misses is no loss to the run
@@ -32,8 +34,8 @@ type eventLog struct {
 	recent []events.Event
 }
 
-func newEventLog(wall string, client *clientLink, daemon *link.Link) *eventLog {
-	l := &eventLog{wall: wall, outbox: client, daemon: daemon, client: events.NewLoop(client), watchers: events.NewLoop()}
+func newEventLog(wall string, client *clientLink, daemon *link.Link, denials *why.Memory) *eventLog {
+	l := &eventLog{wall: wall, outbox: client, daemon: daemon, denials: denials, client: events.NewLoop(client), watchers: events.NewLoop()}
 	l.coalescer = events.NewCoalescer(l.emit)
 	return l
 }
@@ -42,6 +44,7 @@ func newEventLog(wall string, client *clientLink, daemon *link.Link) *eventLog {
 func (l *eventLog) Add(e events.Event) {
 	e.Time, e.Wall = time.Now(), l.wall
 	l.tally.Add(e)
+	l.denials.Add(e)
 	l.coalescer.Add(e)
 }
 

@@ -19,6 +19,7 @@ import (
 	"agentwall/internal/pace"
 	"agentwall/internal/supervisor/link"
 	"agentwall/internal/supervisor/workload"
+	"agentwall/internal/why"
 )
 
 const (
@@ -45,6 +46,7 @@ type supervisor struct {
 	approvals    *approval.Queue
 	registration *registry.Registration
 	log          *eventLog
+	denials      why.Memory
 	lastTraffic  func() // nil unless the run is recorded
 
 	requests sync.WaitGroup // the control socket and its connections

@@ -40,7 +40,7 @@ func describe(q control.Question, waiting, rows, cols int, colour bool) []string
 	}
 	out := []string{title}
 	field := func(label, text string, limit int) {
-		for _, row := range wrap(text, max(cols-labelWidth-1, 20), max(limit, 2)) {
+		for _, row := range Wrap(text, max(cols-labelWidth-1, 20), max(limit, 2)) {
 			out = append(out, fmt.Sprintf("  %-*s%s", labelWidth-2, label, row))
 			label = ""
 		}
@@ -55,28 +55,19 @@ func describe(q control.Question, waiting, rows, cols int, colour bool) []string
 		if q.Upgrade != "" {
 			field("Upgrade", report.Escape(q.Upgrade)+": all that follows passes, both ways", 2)
 		}
-		size := fmt.Sprintf("%d bytes", q.BodyBytes)
-		switch {
-		case q.BodyBytes < 0:
-			size = "unknown"
-		case q.BodyBytes == 0:
-			size = "no body"
-		case q.BodyBytes > int64(len(q.Body)) && q.Operation == "": // an operation's preview says where it is cut
-			size += ", of which this is the start"
-		}
 		if q.Body != "" {
 			field("Body", report.Body(q), room+1-len(out))
 		}
-		field("Size", size, 2)
+		field("Size", report.BodySize(q), 2)
 	}
 	field("Process", fmt.Sprintf("%s[%d]", report.Escape(q.Comm), q.PID), 2)
 	field("ID", report.Escape(q.ID), 2)
 	return out
 }
 
-// wrap cuts text into at most limit rows of width columns, the last of which says so if some text is left out.
+// Wrap cuts text into at most limit rows of width columns, the last of which says so if some text is left out.
 // A character outside ASCII is taken to be two columns wide.
-func wrap(text string, width, limit int) []string {
+func Wrap(text string, width, limit int) []string {
 	var rows []string
 	start, used := 0, 0
 	for i, c := range text {

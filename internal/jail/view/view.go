@@ -35,6 +35,7 @@ type Config struct {
 	Env       []string
 	Sockets   []Place // stay within reach
 	Protected []Place // become read-only and immovable
+	Listeners []Place // unbound sockets, and where in agentwall's own directory each is to listen
 	Overlays  []Overlay
 	Withheld  []control.Withheld
 	Bound     []unixsock.Socket // are hidden
@@ -81,6 +82,7 @@ func Build(c Config) (Result, error) {
 	}{
 		{"find the secrets' files", b.nameWithheld},
 		{"hide the host's sockets", b.hideSockets},
+		{"offer the supervisor's sockets", b.listen},
 		{"hide the host's processes, terminals and cgroups", b.hideSystem},
 		{"lay files over the host's", b.layOverlays},
 		{"withhold the secrets' files", b.withhold},

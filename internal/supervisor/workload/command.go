@@ -2,6 +2,7 @@ package workload
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"syscall"
 	"time"
@@ -28,6 +29,9 @@ type command struct {
 	jail     *jail.Jail
 	warnings []string // for the client, at the start
 	exited   chan Exit
+
+	whySocket   *os.File
+	whyListener net.Listener
 }
 
 func (c *command) Owner() control.Identity { return c.owner }
@@ -56,6 +60,10 @@ func (c *command) Prepare(status *control.Status, rules *enforcer.Rules) (enforc
 		return subject, err
 	}
 	subject.Vault, spec.Env = vault, append(spec.Env, spec.Command.Placeholders...)
+	spec.Env = append(spec.Env, "AGENTWALL="+status.Wall)
+	if err := c.offerWhy(&spec); err != nil {
+		return subject, err
+	}
 	for _, arg := range spec.Command.Argv[:min(len(spec.Command.Argv), 32)] {
 		status.Command = append(status.Command, string(arg[:min(len(arg), 256)]))
 	}
@@ -87,6 +95,9 @@ func (c *command) Start(status *control.Status, m *control.Message) error {
 	started, err := c.jail.Start()
 	if err != nil {
 		return err
+	}
+	if err := c.serveWhy(); err != nil {
+		c.warnings = append(c.warnings, "agentwall why will get no answer: "+err.Error())
 	}
 	status.PID, status.Hidden = started.PID, started.Hidden
 	m.Started.PID, m.Started.Warnings = started.PID, append(c.warnings, started.Warnings...)
@@ -138,6 +149,10 @@ func (c *command) Stop(gently bool, shut func() error) Exit {
 }
 
 func (c *command) Close() {
+	c.whySocket.Close()
+	if c.whyListener != nil {
+		c.whyListener.Close()
+	}
 	if c.jail != nil {
 		c.jail.Close()
 	}

@@ -8,6 +8,7 @@ import (
 	"agentwall/internal/control"
 	"agentwall/internal/enforcer"
 	"agentwall/internal/failure"
+	"agentwall/internal/why"
 )
 
 // A Workload is walled in this order: Prepare, Walled, Start, perhaps Stop, and Close.
@@ -48,6 +49,8 @@ type Request struct {
 	Caller control.Identity
 	// Tell sends the client a message. It must not block.
 	Tell func(control.Message)
+	// Denials is what a command is told when it asks why.
+	Denials *why.Memory
 }
 
 // New returns the workload that was asked for, if the caller may have it.

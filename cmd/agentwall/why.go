@@ -1,0 +1,66 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"agentwall/internal/failure"
+	"agentwall/internal/linux/cgroup"
+	"agentwall/internal/textenc"
+	"agentwall/internal/why"
+)
+
+func whyCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "why",
+		Usage: "inside a wall: show its latest denials, worded for a model",
+		Description: `It changes nothing, and shows nothing of other walls.
+
+Example:
+  agentwall run -- sh -c 'curl https://example.com || agentwall why'`,
+		Flags: []cli.Flag{
+			&cli.BoolFlag{Name: "json", Usage: "print a JSON array of events"},
+			&cli.BoolFlag{Name: "claude-hook", Usage: "answer as a hook of Claude Code's, with the denials of one tool call"},
+		},
+		Action: func(c *cli.Context) error {
+			if err := wantArgs(c, 0, 0); err != nil {
+				return err
+			}
+			latest, err := why.Ask(why.Socket)
+			switch absent := errors.Is(err, fs.ErrNotExist); {
+			case absent && c.Bool("claude-hook"):
+				return nil // the same settings serve outside a wall
+			case absent:
+				return nobodyToAsk()
+			case err != nil:
+				return err
+			case c.Bool("claude-hook"):
+				return why.ClaudeHook(c.App.Reader, c.App.Writer, latest, time.Now())
+			case c.Bool("json"):
+				return textenc.WriteJSON(c.App.Writer, latest)
+			}
+			_, err = fmt.Fprint(c.App.Writer, cmp.Or(why.Text(latest, time.Now()), nothingDenied))
+			return err
+		},
+	}
+}
+
+const nothingDenied = `agentwall has reported no denial in this wall.
+It does not report a file that is hidden or read-only, a hidden unix socket, or what a quiet rule denies.
+`
+
+func nobodyToAsk() error {
+	if walled, _ := cgroup.Walled(os.Getpid()); walled {
+		return &failure.Error{
+			Message: "this wall does not answer why: it was attached, or started by an older agentwall",
+			Hint:    "the operator can see its denials from outside, with: agentwall events",
+		}
+	}
+	return &failure.Error{Message: "why works only inside a wall", Hint: "from outside, use: agentwall events"}
+}

@@ -1,0 +1,147 @@
+package watch
+
+import (
+	"slices"
+	"time"
+
+	"agentwall/events"
+	"agentwall/internal/control"
+)
+
+const (
+	maxAlerts = 200
+	// A command can withdraw its question and raise another, and the key that was meant for the first must not answer
+	// the second. So nothing is selected for calm after the selection vanishes, and what the board then selects by
+	// itself cannot be answered for glance.
+	calm   = 2 * time.Second
+	glance = 500 * time.Millisecond
+)
+
+// An item is a row that can be selected: a wall, or else one of its questions or alerts.
+type item struct {
+	key      itemKey
+	wall     *Wall // nil for the alert of a wall that has ended
+	question *control.Question
+	alert    *alert
+}
+
+// An itemKey is the same for an item however the rows move. The zero value is no item.
+type itemKey struct {
+	wall, question string
+	alert          *alert
+}
+
+// An alert stands for like events, such as the denials of one target.
+type alert struct {
+	events.Event        // the latest, with the count of all
+	remedy       string // what the user has since done about it
+}
+
+// A board is all that the screen shows.
+type board struct {
+	walls  []Wall
+	alerts []*alert // the newest first
+
+	selected itemKey
+	answered itemKey   // by the user, so that its going is no surprise
+	vanished time.Time // when the selected item last went by itself
+	offered  time.Time // when the board last selected one by itself
+	scroll   int       // rows of the selected item's detail that are above the screen
+
+	reason        *string // what has been typed, while a refusal is being worded
+	message       string
+	trouble, deaf error // of listing the walls, and of following their events
+	pasting, quit bool
+}
+
+// items returns the rows in the order of the screen.
+func (b *board) items() []item {
+	var walls, questions, alerts []item
+	for i := range b.walls {
+		w := &b.walls[i]
+		walls = append(walls, item{key: itemKey{wall: w.Name}, wall: w})
+		for j := range w.Questions {
+			questions = append(questions, item{key: itemKey{wall: w.Name, question: w.Questions[j].ID}, wall: w, question: &w.Questions[j]})
+		}
+	}
+	slices.SortStableFunc(questions, func(a, b item) int { return a.question.Asked.Compare(b.question.Asked) })
+	for _, a := range b.alerts {
+		it := item{key: itemKey{alert: a}, alert: a}
+		if i := slices.IndexFunc(b.walls, a.isOf); i >= 0 {
+			it.wall = &b.walls[i]
+		}
+		alerts = append(alerts, it)
+	}
+	return slices.Concat(walls, questions, alerts)
+}
+
+// isOf is false for a later wall that has taken the name. An event's time is cut to the millisecond.
+func (a *alert) isOf(w Wall) bool {
+	return w.Name == a.Wall && !a.Time.Before(w.Status.Started.Truncate(time.Millisecond))
+}
+
+func indexOf(items []item, key itemKey) int {
+	return slices.IndexFunc(items, func(it item) bool { return it.key == key })
+}
+
+func (b *board) choose(key itemKey) { b.selected, b.scroll, b.reason = key, 0, nil }
+
+// setWalls takes a new listing, and reports whether it holds a new question.
+func (b *board) setWalls(walls []Wall, now time.Time) (asked bool) {
+	known := map[itemKey]bool{}
+	for _, it := range b.items() {
+		known[it.key] = true
+	}
+	b.walls = walls
+	items := b.items()
+	asked = slices.ContainsFunc(items, func(it item) bool { return it.question != nil && !known[it.key] })
+
+	if b.selected != (itemKey{}) && indexOf(items, b.selected) < 0 {
+		if b.selected.question != "" && b.selected != b.answered {
+			b.vanished, b.message = now, b.selected.question+" is gone: it was answered elsewhere, withdrawn or timed out"
+		}
+		// Someone who was wording a refusal is still typing, so that goes on: their letters must not become answers.
+		b.selected, b.scroll = itemKey{}, 0
+	}
+	idle := b.selected == (itemKey{}) || asked && b.selected.question == "" && b.selected.alert == nil
+	first := slices.IndexFunc(items, func(it item) bool { return it.question != nil })
+	if idle && first >= 0 && b.reason == nil && now.Sub(b.vanished) >= calm {
+		b.choose(items[first].key)
+		b.offered = now
+	}
+	return asked
+}
+
+func (b *board) addEvent(e events.Event) {
+	if e.Type == events.Allow || e.Type == events.Held || e.Type == events.Approved || e.Type == events.Policy {
+		return
+	}
+	e.Count = max(e.Count, 1)
+	for _, a := range b.alerts {
+		like := a.Event
+		if like.Time, like.PID, like.Count = e.Time, e.PID, e.Count; like == e {
+			e.Count += a.Count
+			a.Event = e // in its place, so that a flood does not shuffle the rows
+			return
+		}
+	}
+	b.alerts = slices.Insert(b.alerts, 0, &alert{Event: e})
+	if len(b.alerts) > maxAlerts {
+		oldest := maxAlerts
+		if b.alerts[oldest] == b.selected.alert {
+			oldest--
+		}
+		b.alerts = slices.Delete(b.alerts, oldest, oldest+1)
+	}
+}
+
+// finish takes the outcome of an order.
+func (b *board) finish(o *order, done string, err error) {
+	if b.message = done; err != nil {
+		b.message = "failed: " + err.Error()
+	} else if o.alert != nil && o.save {
+		o.alert.remedy = "saved"
+	} else if o.alert != nil {
+		o.alert.remedy = "allowed"
+	}
+}

@@ -1,0 +1,93 @@
+// Package why tells a wall's command what was denied to it. The supervisor keeps the latest denials in a Memory, and
+// writes them to whoever connects to a socket that only that wall can see. It reads nothing from there.
+package why
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"agentwall/events"
+	"agentwall/internal/linux/rundir"
+)
+
+// Socket is where a wall's command finds its supervisor's Memory.
+const Socket = rundir.Path + "/why.sock"
+
+const (
+	remembered   = 10
+	writeTimeout = time.Second
+	readTimeout  = 10 * time.Second
+	// pause keeps a command that asks in a loop from spending the supervisor's time.
+	pause = 10 * time.Millisecond
+)
+
+// A Memory holds the latest denials of one wall. The zero value is ready, and it is safe for concurrent use.
+type Memory struct {
+	mu     sync.Mutex
+	latest []events.Event // oldest first
+}
+
+// Add takes any event, before it is coalesced: a repeat must count as new at once. Like ones share an entry.
+func (m *Memory) Add(e events.Event) {
+	switch {
+	case e.Type == events.Policy:
+		e = events.Event{Time: e.Time, Wall: e.Wall, Type: e.Type} // the command may know that it changed, not how
+	case e.Type == events.Deny && !e.Audit, e.Type == events.Refused, e.Type == events.Budget:
+	default:
+		return
+	}
+	e.Count = max(e.Count, 1)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	i := slices.IndexFunc(m.latest, func(old events.Event) bool {
+		old.Time, old.PID, old.Count = e.Time, e.PID, e.Count
+		return old == e
+	})
+	if i >= 0 {
+		e.Count += m.latest[i].Count
+		m.latest = slices.Delete(m.latest, i, i+1)
+	} else if len(m.latest) == remembered {
+		m.latest = slices.Delete(m.latest, 0, 1)
+	}
+	m.latest = append(m.latest, e)
+}
+
+// Serve answers each connection in turn, until the listener is closed.
+func (m *Memory) Serve(listener net.Listener) {
+	for ; ; time.Sleep(pause) {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			continue // out of descriptors
+		}
+		m.mu.Lock()
+		latest := append([]events.Event{}, m.latest...)
+		m.mu.Unlock()
+		if conn.SetWriteDeadline(time.Now().Add(writeTimeout)) == nil {
+			_ = json.NewEncoder(conn).Encode(latest) // the asker may have gone
+		}
+		conn.Close()
+	}
+}
+
+// Ask returns what the Memory behind a socket holds, oldest first.
+func Ask(socket string) (latest []events.Event, err error) {
+	conn, err := net.Dial("unix", socket)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	if err = conn.SetReadDeadline(time.Now().Add(readTimeout)); err == nil {
+		err = json.NewDecoder(conn).Decode(&latest)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the wall's denials: %w", err)
+	}
+	return latest, nil
+}
