@@ -47,7 +47,6 @@ func (p *pane) expect(texts ...string) {
 		}
 		return true
 	})
-	p.l.T.Logf("SHOT\n%s", p.shown)
 }
 
 // answer presses a key until the screen takes it, since it ignores one that comes before a person could have looked.

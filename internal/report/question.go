@@ -26,7 +26,7 @@ func Body(q control.Question) string { return Escape(cmp.Or(q.Preview, q.Body)) 
 
 // BodySize says how long a held request's body is, and whether the question has all of it.
 func BodySize(q control.Question) string {
-	size := fmt.Sprintf("%d bytes", q.BodyBytes)
+	size := plural(uint64(q.BodyBytes), "byte")
 	switch {
 	case q.BodyBytes < 0:
 		size = "unknown"

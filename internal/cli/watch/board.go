@@ -35,6 +35,7 @@ type itemKey struct {
 type alert struct {
 	events.Event        // the latest, with the count of all
 	remedy       string // what the user has since done about it
+	remedied     time.Time
 }
 
 // A board is all that the screen shows.
@@ -122,6 +123,9 @@ func (b *board) addEvent(e events.Event) {
 		if like.Time, like.PID, like.Count = e.Time, e.PID, e.Count; like == e {
 			e.Count += a.Count
 			a.Event = e // in its place, so that a flood does not shuffle the rows
+			if e.Time.After(a.remedied) {
+				a.remedy = ""
+			}
 			return
 		}
 	}
@@ -136,12 +140,12 @@ func (b *board) addEvent(e events.Event) {
 }
 
 // finish takes the outcome of an order.
-func (b *board) finish(o *order, done string, err error) {
+func (b *board) finish(o *order, done string, err error, now time.Time) {
 	if b.message = done; err != nil {
 		b.message = "failed: " + err.Error()
 	} else if o.alert != nil && o.save {
-		o.alert.remedy = "saved"
+		o.alert.remedy, o.alert.remedied = "saved", now
 	} else if o.alert != nil {
-		o.alert.remedy = "allowed"
+		o.alert.remedy, o.alert.remedied = "allowed", now
 	}
 }

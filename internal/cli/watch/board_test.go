@@ -18,7 +18,7 @@ var start = time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
 func asking(ids ...string) []Wall {
 	w := Wall{Name: "w1", Status: control.Status{Started: start}}
 	for _, id := range ids {
-		w.Questions = append(w.Questions, control.Question{ID: id, Method: "POST", URL: "https://a.test/" + id})
+		w.Questions = append(w.Questions, control.Question{ID: id, Asked: start, Method: "POST", URL: "https://a.test/" + id})
 	}
 	return []Wall{w}
 }

@@ -51,7 +51,7 @@ func (it item) bindings() []binding {
 	wall := it.wall.Name
 	if a := it.alert; a != nil && a.Hint != "" {
 		return []binding{
-			{"a", "allow for this run", &order{wall: wall, rule: a.Hint, alert: a}},
+			{"a", "allow this run", &order{wall: wall, rule: a.Hint, alert: a}},
 			{"s", "allow and save", &order{wall: wall, rule: a.Hint, alert: a, save: true}},
 		}
 	}
@@ -60,9 +60,12 @@ func (it item) bindings() []binding {
 		return nil
 	}
 	yes := &order{wall: wall, answer: control.Answer{ID: q.ID, Approve: true}}
-	no := []binding{{"n", "refuse", &order{wall: wall, answer: control.Answer{ID: q.ID}}}, {"r", "refuse and say why", nil}}
+	no := []binding{{"n", "refuse", &order{wall: wall, answer: control.Answer{ID: q.ID}}}, {"r", "say why not", nil}}
 	if q.URL == "" { // the saved rule releases the question
-		return append([]binding{{"y", "allow for this run", yes}, {"s", "allow and save", &order{wall: wall, rule: q.Hint, save: true}}}, no...)
+		return append([]binding{{"y", "allow this run", yes}, {"s", "allow and save", &order{wall: wall, rule: q.Hint, save: true}}}, no...)
+	}
+	if q.Asked.IsZero() { // an older wall, which knows neither standing approvals nor reasons
+		return []binding{{"y", "approve", yes}, no[0]}
 	}
 	standing := &order{wall: wall, answer: control.Answer{ID: q.ID, Approve: true, Standing: true}}
 	return append([]binding{{"y", "approve", yes}, {"a", "approve all like it", standing}}, no...)

@@ -106,7 +106,7 @@ func Run(ctx context.Context, walls Walls) error {
 				if o := b.press(event, time.Now()); o != nil {
 					go func() {
 						done, err := o.carryOut(walls)
-						change(func() { b.finish(o, done, err) })
+						change(func() { b.finish(o, done, err, time.Now()) })
 					}()
 				}
 			}

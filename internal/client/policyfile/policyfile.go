@@ -41,6 +41,9 @@ func New() Spec {
 // FindProject sets Project to that of the working directory. Call it once Home is right.
 func (s *Spec) FindProject() (err error) {
 	s.Project, err = project.User{Home: s.Home}.Find(".")
+	if len(s.Files) > 0 {
+		return nil // no project policy is read, so one that cannot be looked for is not missed
+	}
 	return err
 }
 

@@ -77,3 +77,14 @@ func TestBadFiles(t *testing.T) {
 		}
 	}
 }
+
+func TestAProjectPolicyThatCannotBeLookedFor(t *testing.T) {
+	s := Spec{Home: t.TempDir()}
+	must(t, os.Symlink(".config", s.Home+"/.config"))
+	if s.FindProject() == nil {
+		t.Error("it was taken for no policy")
+	}
+	if s.Files = []string{"named"}; s.FindProject() != nil || s.Project.Dir == "" {
+		t.Errorf("it stopped a run that names its policy, in %+v", s.Project)
+	}
+}

@@ -23,7 +23,8 @@ type Project struct {
 }
 
 // Find returns the project of dir: the nearest directory at or above it that has a project policy, else the enclosing
-// git work tree unless that holds the home, else dir itself. A policy that cannot be looked for is an error.
+// git work tree unless that holds the home, else dir itself. A policy that cannot be looked for is an error, which
+// comes with the project that there would be without one.
 func (u User) Find(dir string) (Project, error) {
 	dir, err := Resolve(dir)
 	if err != nil {
@@ -38,19 +39,24 @@ func (u User) Find(dir string) (Project, error) {
 		if _, err := os.Lstat(file); err == nil {
 			return Project{Dir: d, Policy: file}, nil
 		} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
-			return Project{}, fmt.Errorf("look for a project policy: %w", err)
+			return Project{Dir: u.checkout(dir)}, fmt.Errorf("look for a project policy: %w", err)
 		}
 	}
+	return Project{Dir: u.checkout(dir)}, nil
+}
+
+// checkout returns the work tree that dir is in, or else dir.
+func (u User) checkout(dir string) string {
 	home, _ := filepath.EvalSymlinks(u.Home)
 	for d := range upwards(dir) {
 		if d == "/" || strings.HasPrefix(home+"/", d+"/") {
 			break
 		}
 		if isWorkTree(d) {
-			return Project{Dir: d}, nil
+			return d
 		}
 	}
-	return Project{Dir: dir}, nil
+	return dir
 }
 
 // Resolve returns the one spelling of dir that projects go by: absolute, with no symbolic links.
