@@ -149,7 +149,8 @@ func (s *script) limit(limits []control.Limit) {
 func (s *script) become(user control.Identity) {
 	const what = "become the user"
 	kept := creds.Of(user.UID)
-	// Root gets the bounding set back at each exec.
+	// The bounding set stays as it is, since exec refuses a file with a capability beyond it. Under no_new_privs no
+	// exec adds a capability, not even root's.
 	for c := uintptr(0); ; c++ {
 		held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, c, 0, 0, 0)
 		if err != nil {
@@ -157,8 +158,6 @@ func (s *script) become(user control.Identity) {
 		}
 		if held == 0 {
 			kept &^= 1 << c
-		} else if kept&(1<<c) == 0 {
-			s.add("drop capabilities", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, c)
 		}
 	}
 	// The supervisor's session keyring is not the user's. Containers refuse keyctl, to the command as well.

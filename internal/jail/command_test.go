@@ -26,11 +26,11 @@ func TestInheritance(t *testing.T) {
 	b.want("id -u; id -g; id -G; pwd; umask; ulimit -Sn; ulimit -Hn; echo $KEPT $SET $ADDED",
 		"4321\n4322\n4322 77\n"+home+"\n0027\n300\n400\ncaf\xe9 new 1")
 
-	r, err := b.try("grep", "-E", "^(Sig[BI]|Cap|NoNew)", "/proc/self/status")
+	r, err := b.try("grep", "-E", "^(Sig[BI]|Cap[IPEA]|NoNew)", "/proc/self/status")
 	must(t, err)
 	const none = "\t0000000000000000\n"
 	want := "SigBlk:" + none + "SigIgn:\t0000000000000001\nCapInh:" + none + "CapPrm:" + none + "CapEff:" + none +
-		"CapBnd:" + none + "CapAmb:" + none + "NoNewPrivs:\t1"
+		"CapAmb:" + none + "NoNewPrivs:\t1"
 	if got := r.output(); got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}

@@ -101,7 +101,7 @@ func TestSocketFamilies(t *testing.T) {
 
 func TestRoot(t *testing.T) {
 	b := newBox(t, root)
-	b.want("grep -E '^Cap(Prm|Eff|Bnd)' /proc/self/status | cut -f2 | uniq", "00000000000000db")
+	b.want("grep -E '^Cap(Prm|Eff)' /proc/self/status | cut -f2 | uniq", "00000000000000db")
 	b.want("touch f; chown 5:5 f; chmod 0 f; cat f; setpriv --reuid 5 --regid 5 --clear-groups id -u", "5")
 	// These only open the file.
 	b.guard("exec 3>>/proc/sys/kernel/core_pattern")
