@@ -51,11 +51,11 @@ func namesDescriptor(name string) bool {
 // protect makes each file read-only, and pins every directory and link on the way to it.
 //
 // The kernel refuses to rename or remove a file that is a mount point anywhere in the caller's namespace, by whichever
-// mount it is reached. So each directory is pinned out of sight: it is bound onto a pile in stageDir, where the next
+// mount it is reached. So each directory is pinned out of sight: it is bound onto a pile, where the next
 // layer makes it a mount point. Binding it over itself would do too, but rename and link fail between two mounts, which
 // would cut the home directory into pieces.
 func (b *builder) protect(list []preservedFile) error {
-	top, err := open(stageDir)
+	top, err := b.outOfSight()
 	if err != nil {
 		return err
 	}
