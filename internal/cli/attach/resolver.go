@@ -19,7 +19,9 @@ func CheckResolver(root fs.FS) error {
 			Hint:    `in /etc/nsswitch.conf, take "resolve [!UNAVAIL=return]" out of the hosts: line and keep "dns"; resolved still answers, on port 53`,
 		}
 	}
-	if (exists(root, "run/nscd/socket") || exists(root, "var/run/nscd/socket")) && nscdServesHosts(root) {
+	// At boot a slice may be walled before nscd has started.
+	nscd := []string{"run/nscd/socket", "var/run/nscd/socket", "etc/systemd/system/multi-user.target.wants/nscd.service"}
+	if slices.ContainsFunc(nscd, func(path string) bool { return exists(root, path) }) && nscdServesHosts(root) {
 		return &failure.Error{
 			Message: "programs here look names up through nscd's socket, whatever /etc/nsswitch.conf says" + why,
 			Hint:    `set "enable-cache hosts no" in /etc/nscd.conf, and restart nscd`,

@@ -82,9 +82,10 @@ func Inherit(f *os.File) (*Link, control.Ceiling, error) {
 }
 
 // Volunteer returns a link for a wall that root started, which reports its events and takes no ceiling. It is nil
-// on a host where no daemon has run since it booted.
+// on a host where no daemon has run since it booted, and systemd is not listening for one.
 func Volunteer() *Link {
-	if _, err := os.Stat(rundir.DaemonSocket + ".lock"); err != nil {
+	_, neverRan := os.Stat(rundir.DaemonSocket + ".lock")
+	if _, notComing := os.Stat(rundir.DaemonSocket); neverRan != nil && notComing != nil {
 		return nil
 	}
 	return newLink(rundir.LinkSocket(rundir.DaemonSocket))
