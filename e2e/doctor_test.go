@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -67,4 +68,17 @@ func TestDoctorWithTheDaemon(t *testing.T) {
 	l.Must(daemon.Signal(os.Kill))
 	daemon.Wait()
 	wantDoctor(l, doctor, 1, "nothing listens on /run/agentwall/daemon.sock")
+}
+
+func TestDoctorPromisesNoMoreAndNoLessThanItKnows(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	// This is all that sudo says, without a password, to a user whom it may well refuse.
+	sudo := l.WriteFile(l.Dir+"/asks/sudo", "#!/bin/sh\necho 'sudo: a password is required' >&2; exit 1\n", 0o755)
+	r := l.OK(lab.Command("agentwall", "doctor").With("PATH=" + filepath.Dir(sudo)))
+	if wantOutput(t, r, "whether you may use it", "sudo -v"); strings.Contains(r.Stdout, "You can start") {
+		t.Error(r)
+	}
+	hidden := lab.Shell(`mkdir /run/tools && cp "$(command -v agentwall)" /run/tools && /run/tools/agentwall doctor`).As(lab.Root)
+	wantDoctor(l, hidden, 0, "ok hooks", "You can start a wall.")
 }

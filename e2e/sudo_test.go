@@ -91,7 +91,7 @@ func TestSudoInDoctor(t *testing.T) {
 	// It has a terminal to ask on, and nobody types.
 	l.WriteFile("/etc/sudoers", "alice ALL=(ALL) ALL\n", 0o440)
 	k := sitAt(l, doctor, "")
-	k.expect("sudo will ask for your password", "sudo agentwall doctor", "as far as could be checked")
+	k.expect("sudo wants your password", "sudo agentwall doctor", "depends on what was skipped")
 	k.process.OK()
 }
 

@@ -216,6 +216,9 @@ func (r *run) send(m control.Message) {
 // startPatience is how long a signal that ends a run waits for the command to exist.
 const startPatience = 2 * time.Second
 
+// daemonPatience is how long a run waits for its wall in silence.
+const daemonPatience = 3 * time.Second
+
 // serve sends the request, and speaks the protocol until the wall is gone.
 func (r *run) serve() (int, error) {
 	r.catch(unix.SIGTSTP, unix.SIGCONT, unix.SIGWINCH, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM)
@@ -238,6 +241,7 @@ func (r *run) serve() (int, error) {
 		early         []unix.Signal
 		backlog       []control.Message
 		giveUp        <-chan time.Time
+		slow          = time.After(daemonPatience)
 		fatal         unix.Signal
 		failed, cause error
 	)
@@ -248,6 +252,10 @@ func (r *run) serve() (int, error) {
 				r.forward(s.(unix.Signal))
 			} else if early = append(early, s.(unix.Signal)); ends(s) && giveUp == nil {
 				giveUp, fatal = time.After(startPatience), s.(unix.Signal)
+			}
+		case <-slow:
+			if r.wall == "" && r.link.daemon {
+				r.console.warn(fmt.Sprintf("the daemon has not answered for %v, and may be stopped (see: systemctl status agentwall); still waiting", daemonPatience))
 			}
 		case <-giveUp:
 			r.files.abandon()

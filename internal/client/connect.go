@@ -27,7 +27,8 @@ import (
 // A link is a connection to a supervisor.
 type link struct {
 	*control.Conn
-	child *os.Process // the supervisor, where it is our child
+	child  *os.Process // the supervisor, where it is our child
+	daemon bool        // the daemon is to start it
 }
 
 // close hangs up, upon which the supervisor ends its wall, and gives a child of ours a moment to finish.
@@ -87,7 +88,7 @@ func reach(ctx context.Context) (*link, error) {
 				Hint:    "check AGENTWALL_SOCKET, or ask root to run: agentwall daemon",
 			}
 		}
-		return &link{Conn: conn}, nil
+		return &link{Conn: conn, daemon: true}, nil
 	}
 	daemon, remedy := "no daemon listens on "+path, "run agentwall as root, or ask root to start the daemon (agentwall daemon); see agentwall doctor"
 	if errors.Is(err, fs.ErrPermission) {

@@ -93,7 +93,7 @@ func (r Report) Print(w io.Writer, colour bool) {
 	case !r.Ready():
 		verdict = paint("1;31", "You cannot start a wall until what failed is mended.")
 	case r.has(unchecked):
-		verdict = paint("1;32", "You can start a wall, as far as could be checked.")
+		verdict = paint("1;33", "Nothing failed, but whether you can start a wall depends on what was skipped.")
 	}
 	fmt.Fprintf(w, "%s\n%s\n", b.String(), verdict)
 }

@@ -122,7 +122,10 @@ func checkSudo(ctx context.Context) (f finding, unprompted bool) {
 	case err == nil:
 		return finding{topic: "privilege", text: "sudo starts your walls"}, true
 	case wantsPassword(said):
-		return finding{topic: "privilege", text: "sudo will ask for your password at each run; the daemon would spare you that"}, false
+		return finding{
+			"privilege", unchecked, "no daemon serves you, and sudo wants your password before it says whether you may use it",
+			"run sudo -v, and then doctor again; the daemon needs no password",
+		}, false
 	}
 	return none("sudo says: " + cmp.Or(said, err.Error())), false
 }
@@ -135,7 +138,7 @@ func tryWall(ctx context.Context) finding {
 	}
 	// No folder can be made in this HOME, and without sudo's variables root stays root.
 	env := []string{"HOME=" + os.DevNull, "AGENTWALL_SOCKET=" + os.Getenv("AGENTWALL_SOCKET")}
-	said, err := output(ctx, env, self, "run", "--quiet", "--no-preset", "--", self, "--version")
+	said, err := output(ctx, env, self, "run", "--quiet", "--no-preset", "--", "/proc/self/exe", "--version") // a wall may hide our own path
 	if err == nil {
 		return finding{topic: "hooks", text: "loaded and attached: a trial wall ran a command"}
 	}
