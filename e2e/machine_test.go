@@ -8,11 +8,13 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"agentwall/events"
 	"agentwall/internal/lab"
@@ -157,5 +159,98 @@ func TestGuardOutsideCallerIsLogged(t *testing.T) {
 	called := matching(r.Events, events.Event{Type: events.Allow, Reason: "outside_caller"})
 	if len(called) != 1 || called[0].Addr != netip.MustParseAddr("127.0.0.2") || called[0].Port != 7077 || called[0].Comm != "probe" {
 		t.Errorf("want the one call from outside: %+v", called)
+	}
+}
+
+func TestGuardFileWithACapabilityRunsWithoutIt(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	program := filepath.Join(l.Dir, "grep")
+	l.OK(lab.Shell(`cp "$(command -v grep)" "$1"`, program).As(lab.Root))
+	// Revision 2, effective, with CAP_NET_BIND_SERVICE and CAP_NET_RAW permitted.
+	capability := append([]byte{1, 0, 0, 2, 0, 1<<(unix.CAP_NET_BIND_SERVICE-8) | 1<<(unix.CAP_NET_RAW-8)}, make([]byte, 14)...)
+	l.Must(unix.Setxattr(program, "security.capability", capability, 0))
+	show := lab.Command(program, "CapPrm", "/proc/self/status")
+	wantOutput(t, l.OK(show), "\t0000000000002400")
+	wantOutput(t, l.OK(show.InWall()), "\t0000000000000000")
+	wantOutput(t, l.OK(show.As(lab.Root).InWall()), "\t00000000000000db")
+}
+
+// A sandbox such as Codex's hides a directory under every name that the mount table gives it.
+func TestGuardStagingNeverShows(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	l.Need("bwrap")
+	l.OK(lab.Command("mkdir", "-p", "/tmp/x/y"))
+	policy := l.WriteFile(l.Home(lab.Alice)+"/deep/down/policy", "", 0o644)
+	script := `! mv /tmp/x/y /tmp/x/z && ! mv deep moved && bwrap --ro-bind / / true && ls -A /run/agentwall/.stage && grep /run/agentwall /proc/self/mountinfo`
+	r := l.OK(lab.Shell(script).InWall("--pcap", "/tmp/x/y/packets", "--policy", policy))
+	for line := range strings.Lines(r.Stdout) {
+		if fields := strings.Fields(line); len(fields) < 5 || !strings.Contains(line, " - tmpfs ") || !strings.HasPrefix(fields[3], "/agentwall/") {
+			t.Errorf("it shows: %s", line)
+		}
+	}
+}
+
+func TestGuardLateSocketIsReported(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	l.Need("python3")
+	home := l.Home(lab.Alice)
+	hostSocket(l, home+"/early.sock")
+	hostSocket(l, home+"/allowed.sock")
+	const serve = `import socket, sys; s = socket.socket(socket.AF_UNIX); s.bind(sys.argv[1]); s.listen(); print("up", flush=True); sys.stdin.read()`
+	listen := func(c lab.Cmd) *labtest.Process {
+		c.Interactive = true
+		p := l.Start(c)
+		p.Await("up")
+		return p
+	}
+	wall := listen(lab.Command("python3", "-c", serve, home+"/own.sock").InWall("--allow", "unix:"+home+"/allowed.sock"))
+	hostSocket(l, "/run/hidden.sock")
+	listen(lab.Command("python3", "-c", serve, "/tmp/roots.sock").As(lab.Root))
+	listen(lab.Command("python3", "-c", serve, "relative.sock"))
+	hostSocket(l, home+"/late.sock")
+	wall.Await(home + "/late.sock;")
+	wall.Await(home + "/relative.sock;")
+	if r := wall.OK(); len(r.Events) != 2 || len(matching(r.Events, events.Event{Type: events.Warning, Reason: "late_socket"})) != 2 {
+		t.Errorf("want a warning for each of the two: %v", r)
+	}
+}
+
+func TestRunSaysThatTheDaemonIsStopped(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	daemon := startDaemon(l)
+	l.Must(daemon.Signal(syscall.SIGSTOP))
+	p := l.Start(viaDaemon(lab.Command("true"), lab.Alice))
+	p.Await("the daemon has not answered")
+	l.Must(daemon.Signal(syscall.SIGCONT))
+	p.OK()
+}
+
+func TestSliceUnitsMakeNoOrderingCycle(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	l.Need("systemd-analyze")
+	// The units are only read, from a folder of the lab's. No service manager hears of them.
+	dir := filepath.Join(l.Dir, "units")
+	units, err := filepath.Glob("../scripts/systemd/*")
+	l.Must(err)
+	for _, unit := range units {
+		text, err := os.ReadFile(unit)
+		l.Must(err)
+		l.WriteFile(filepath.Join(dir, filepath.Base(unit)), strings.ReplaceAll(string(text), "/usr/bin/agentwall", "/bin/true"), 0o644)
+	}
+	const enable = `cd "$1" && for s in user machine user-1000 ci; do
+		mkdir -p multi-user.target.wants $s.slice.wants $s.slice.requires &&
+		ln -s ../agentwall-slice@.service multi-user.target.wants/agentwall-slice@$s.service &&
+		ln -s ../agentwall-slice@.service $s.slice.wants/agentwall-slice@$s.service &&
+		ln -s ../agentwall-closed@.service $s.slice.requires/agentwall-closed@$s.service || exit
+	done`
+	l.OK(lab.Shell(enable, dir).As(lab.Root))
+	r := l.Run(lab.Command("systemd-analyze", "verify", "--man=no", "multi-user.target", "agentwall-slice@user.service").As(lab.Root).With("SYSTEMD_UNIT_PATH=" + dir + ":/lib/systemd/system"))
+	if r.Code != 0 || strings.Contains(r.Stderr, "cycle") {
+		t.Error(r)
 	}
 }

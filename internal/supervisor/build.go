@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"agentwall/events"
 	"agentwall/internal/control"
 	"agentwall/internal/control/registry"
 	"agentwall/internal/enforcer"
@@ -33,7 +34,10 @@ func (s *supervisor) build(conn *control.Conn) (started control.Message, err err
 	if err != nil {
 		return started, err
 	}
-	s.workload, err = workload.New(workload.Request{Start: start, Files: request.Files, Conn: conn, Caller: caller, Tell: s.client.send, Denials: &s.denials})
+	s.workload, err = workload.New(workload.Request{
+		Start: start, Files: request.Files, Conn: conn, Caller: caller, Tell: s.client.send,
+		Denials: &s.denials, Report: func(e events.Event) { s.log.Add(e) },
+	})
 	if err != nil {
 		return started, err
 	}

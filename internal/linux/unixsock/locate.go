@@ -10,8 +10,8 @@ import (
 )
 
 // Locate gives an absolute Name to each socket that was bound by a relative path or through /proc, by asking the
-// process that holds it. It follows none of those paths. It costs nothing unless there is such a socket, and needs
-// root. A socket whose holder cannot be found keeps its name.
+// process that holds it. It follows none of those paths. It costs nothing unless there is such a socket, and sees
+// only the processes that the caller may inspect. A socket whose holder cannot be found keeps its name.
 func Locate(sockets []Socket) {
 	wanted := make(map[string]*Socket)
 	for i, s := range sockets {

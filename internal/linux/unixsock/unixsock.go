@@ -32,11 +32,20 @@ const (
 	attrName    = 0
 	attrVFS     = 1
 	established = 1
+	closed      = 7
+	listening   = 10
 )
 
 // List returns the bound sockets, without the connections that they have accepted.
 func List() ([]Socket, error) {
-	sockets, diagErr := dump()
+	return list(^uint32(0)) // a datagram server counts as established once a client has connected
+}
+
+// Listening is List at less cost, and may leave out the datagram servers that have a client.
+func Listening() ([]Socket, error) { return list(1<<listening | 1<<closed) }
+
+func list(states uint32) ([]Socket, error) {
+	sockets, diagErr := dump(states)
 	if diagErr == nil {
 		return sockets, nil
 	}
@@ -48,7 +57,7 @@ func List() ([]Socket, error) {
 	return parseProc(string(text)), nil
 }
 
-func dump() ([]Socket, error) {
+func dump(states uint32) ([]Socket, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
 	if err != nil {
 		return nil, err
@@ -60,8 +69,7 @@ func dump() ([]Socket, error) {
 	binary.NativeEndian.PutUint16(request[6:], unix.NLM_F_REQUEST|unix.NLM_F_DUMP)
 	body := request[unix.NLMSG_HDRLEN:]
 	body[0] = unix.AF_UNIX
-	// Every state: a datagram server counts as established once a client has connected.
-	binary.NativeEndian.PutUint32(body[4:], ^uint32(0))
+	binary.NativeEndian.PutUint32(body[4:], states)
 	binary.NativeEndian.PutUint32(body[12:], showName|showVFS)
 	if _, err := unix.Write(fd, request); err != nil {
 		return nil, err

@@ -32,6 +32,7 @@ type command struct {
 
 	whySocket   *os.File
 	whyListener net.Listener
+	late        lateSockets
 }
 
 func (c *command) Owner() control.Identity { return c.owner }
@@ -73,6 +74,7 @@ func (c *command) Prepare(status *control.Status, rules *enforcer.Rules) (enforc
 			return failure.OfMachine(err)
 		}
 		spec.Cgroup, subject.Cgroup, status.Cgroup = c.cgroup, c.cgroup.File(), c.cgroup.Path()
+		c.late = lateSockets{cgroup: c.cgroup.Path(), admitted: subject.Sockets, report: c.Report}
 		c.jail, err = jail.Prepare(spec)
 		return err
 	})
@@ -104,6 +106,7 @@ func (c *command) Start(status *control.Status, m *control.Message) error {
 	if started.Pty != nil {
 		m.Files = []*os.File{started.Pty}
 	}
+	c.late.start()
 	c.exited = make(chan Exit, 1)
 	go func() { c.exited <- c.follow() }()
 	return nil
@@ -153,6 +156,7 @@ func (c *command) Close() {
 	if c.whyListener != nil {
 		c.whyListener.Close()
 	}
+	c.late.close()
 	if c.jail != nil {
 		c.jail.Close()
 	}

@@ -5,6 +5,7 @@ package workload
 import (
 	"os"
 
+	"agentwall/events"
 	"agentwall/internal/control"
 	"agentwall/internal/enforcer"
 	"agentwall/internal/failure"
@@ -51,6 +52,8 @@ type Request struct {
 	Tell func(control.Message)
 	// Denials is what a command is told when it asks why.
 	Denials *why.Memory
+	// Report adds to the wall's events, from Start until Close. It must not block.
+	Report func(events.Event)
 }
 
 // New returns the workload that was asked for, if the caller may have it.
