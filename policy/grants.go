@@ -40,7 +40,19 @@ type Answer struct {
 // A port that the name may not use is left out, unless Table opens it to any bytes, as under audit. It is then
 // Denied, or Gate if it is HTTP's, so that a deny holds there too. A name that a rule denies has only those.
 func (p *Policy) Grants(name string, a Answer) ([]Grant, Decision) {
-	d := p.Lookup(name)
+	// Only a denial is explained, since that costs ten times as much as deciding.
+	decide := func(s site) Decision {
+		if d := p.anyPort(s); d.Action != Deny {
+			return d
+		}
+		return p.explain(s, func(p *Policy) Decision { return p.anyPort(s) })
+	}
+	var d Decision
+	if s := siteOf(name, netip.Addr{}); s.name != "" {
+		d = decide(s)
+	} else {
+		d = p.Lookup(name)
+	}
 	s := siteOf(name, a.Addr)
 	s.class = classify(a)
 	switch {
@@ -50,7 +62,7 @@ func (p *Policy) Grants(name string, a Answer) ([]Grant, Decision) {
 		return nil, Decision{Reason: PrivateAddress}
 	}
 	if d.Action != Deny {
-		at := p.explain(s, func(p *Policy) Decision { return p.anyPort(s) })
+		at := decide(s)
 		if at.Action == Deny {
 			return nil, at
 		}

@@ -15,6 +15,7 @@ import (
 // The reasons that come from the wall's state rather than from its policy.
 const (
 	reasonTableFull     policy.Reason = "table_full"
+	reasonDNSFailure    policy.Reason = "dns_failure"
 	reasonInbound       policy.Reason = "inbound"
 	reasonOutsideCaller policy.Reason = "outside_caller"
 )

@@ -129,7 +129,7 @@ func (e *Enforcer) Attach(subject Subject, log Log) (err error) {
 	}
 	e.pins = pins.New(pins.Config{
 		Kernel: e.hooks, Grace: start.PinGrace, Now: loader.Now, Own: e.ownAddrs.has, Apart: start.Learn,
-		Resolve: names{e}.resolveAllowed,
+		Resolve: names{e}.resolveAllowed, Short: func(name string) []string { return e.watcher.Short(name) },
 	})
 	e.watcher, err = dnswatch.New(dnswatch.Config{
 		Policy: names{e}, Sender: e.querySender, Resolver: subject.Resolver, HostsChanges: dnswatch.Changes(subject.Resolver.Hosts.Path),

@@ -17,7 +17,7 @@ func (e *Enforcer) Traffic(last bool) traffic.Update {
 	for _, u := range usage {
 		var key traffic.Key
 		if u.Dest.IsValid() {
-			key = e.trafficKey(u.Proto, u.Name, u.Dest, u.PID)
+			key = e.trafficKey(u.Proto, e.pins.Known(u.Dest.Addr(), u.Name), u.Dest, u.PID)
 			key.Comm = e.reporter.processes.of(u.Process).Comm
 		}
 		counter := e.traffic.Counter(key)

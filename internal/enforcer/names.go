@@ -44,8 +44,18 @@ func (n names) Admit(q dnswatch.Query) dnswatch.Admission {
 }
 
 func (n names) Allowed(name string) bool {
+	if !n.policy().Mentions(name) {
+		return false // without the cost of a hint
+	}
 	decision := n.policy().Lookup(name)
 	return decision.Action != policy.Deny && !decision.Audit
+}
+
+func (n names) Spells(name string) bool { return n.policy().Spells(name) }
+func (n names) Own() []netip.Addr       { return n.ownAddrs.all() }
+
+func (n names) Outage(name string, from events.Process, cause error) {
+	n.reporter.add(events.Event{Type: events.Warning, Reason: string(reasonDNSFailure), Proto: "dns", Host: name, Detail: cause.Error()}, from)
 }
 
 func (n names) Pin(name string, addrs []netip.Addr, ttl time.Duration, from events.Process) ([]netip.Addr, error) {
@@ -65,7 +75,7 @@ func (n names) Pin(name string, addrs []netip.Addr, ttl time.Duration, from even
 	return shown, nil
 }
 
-func (n names) Hosts(hosts map[string][]netip.Addr) {
+func (n names) Hosts(hosts *dnswatch.Hosts) {
 	if err := n.pins.SetHosts(hosts); err != nil {
 		n.config.End(Ending{Cause: fmt.Errorf("follow a change of /etc/hosts: %w", err)})
 	}

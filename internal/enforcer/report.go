@@ -51,6 +51,7 @@ func (e *Enforcer) onReport(r loader.Report) {
 
 // attempt gathers what the wall knows of a report's address.
 func (e *Enforcer) attempt(r loader.Report) attempt {
+	r.Name = e.pins.Known(r.Dest.Addr(), r.Name)
 	a := attempt{Report: r, origin: e.pins.Origin(r.Dest.Addr(), r.PID), nameExpired: e.pins.Expired(r.Dest.Addr(), r.Name)}
 	a.own = e.ownAddrs.has(a.origin.Real)
 	if r.Proto == policy.UDP {

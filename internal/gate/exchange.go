@@ -49,6 +49,8 @@ type exchange struct {
 	decision policy.Decision
 	addrs    []netip.Addr // those that decision holds for; none if the host does not belong to this connection
 
+	named string // the host as the client gave it; x.host is what the rules know it by
+
 	spool      spool // the body, once a stage has had to read it whole
 	inspection inspection
 	approved   bool
@@ -65,6 +67,7 @@ func (c *conn) serve(ctx context.Context, client client, r *request, why *refusa
 	if parsed := c.parse(r); why == nil {
 		why = parsed
 	}
+	x.named, x.host = x.host, c.caller.Routes.Known(x.host)
 	if why != nil {
 		x.refuse(why)
 		return

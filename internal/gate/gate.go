@@ -45,6 +45,8 @@ type Caller struct {
 type Routes interface {
 	// To returns the real addresses of a host, or none if it is not pinned to the address that was dialled.
 	To(host string) []netip.Addr
+	// Known returns the name by which the rules know a host: the full one for a short name, and otherwise the same.
+	Known(host string) string
 	// Raw returns the addresses to relay to if the policy lets any bytes through, and otherwise none.
 	Raw(*policy.Policy) []netip.Addr
 	// Unlisted returns the name behind the dialled address if the operator is to be asked about it, and otherwise "".

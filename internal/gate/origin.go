@@ -30,7 +30,7 @@ const (
 type obstacle struct{ reason, cause, remedy string }
 
 func (x *exchange) upstreamOrigin() upstream.Origin {
-	return upstream.Origin{Scheme: x.conn.scheme, Host: x.host, Port: x.conn.caller.Asked.Port()}
+	return upstream.Origin{Scheme: x.conn.scheme, Host: x.named, Port: x.conn.caller.Asked.Port()}
 }
 
 // ungate is the way round any obstacle in TLS.

@@ -246,6 +246,8 @@ func (r *rig) To(host string) []netip.Addr {
 	return append(slices.Clone(r.options.route), loopback())
 }
 
+func (*rig) Known(host string) string { return host }
+
 func (r *rig) Unlisted() string {
 	if r.options.unlisted {
 		return "app.test"

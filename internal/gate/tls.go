@@ -84,7 +84,7 @@ func (h *helloConn) onHello(serverName string) error {
 		return errors.New("the server name is not a host name")
 	}
 	h.judged, c.serverName = true, name
-	if name != "" && name == c.unlisted {
+	if name != "" && c.knownName() == c.unlisted {
 		c.askAboutDial(true)
 		c.readWithin(c.gate.headTimeout)
 	}
@@ -95,6 +95,9 @@ func (h *helloConn) onHello(serverName string) error {
 	c.gate.origins.Warm()
 	return nil
 }
+
+// knownName returns the server name as the rules know it.
+func (c *conn) knownName() string { return c.caller.Routes.Known(c.serverName) }
 
 // tlsHost returns the name or address that the client wants a certificate for.
 func (c *conn) tlsHost() string {
@@ -159,8 +162,8 @@ func (c *conn) relayTLS(from io.Reader) {
 		}
 	}
 	if len(route) == 0 {
-		decision = p.Connect(policy.Dial{Proto: policy.TCP, Host: c.serverName, Port: c.caller.Asked.Port(), TLS: true})
-		if decision.Action != policy.Deny || decision.Reason == policy.NotAllowed && c.serverName != c.unlisted || c.serverName == "" {
+		decision = p.Connect(policy.Dial{Proto: policy.TCP, Host: c.knownName(), Port: c.caller.Asked.Port(), TLS: true})
+		if decision.Action != policy.Deny || decision.Reason == policy.NotAllowed && c.knownName() != c.unlisted || c.serverName == "" {
 			decision.Action, decision.Audit, decision.Reason, decision.Rule = policy.Deny, false, policy.ServerName, ""
 		}
 	}
@@ -172,7 +175,7 @@ func (c *conn) relayTLS(from io.Reader) {
 		c.linger(c.tcp)
 		return
 	}
-	c.reportRelay("tls", c.serverName, addrs[0], decision)
+	c.reportRelay("tls", c.knownName(), addrs[0], decision)
 	c.relay(p, c.dialRelay(c.serverName, addrs), from, func(p *policy.Policy, addr netip.Addr) bool {
 		newNeighbour := c.unlisted == "" && c.gate.mayTerminateTLS(p)
 		return !newNeighbour && c.judgeTLS(p, addr).Action == policy.Allow
@@ -181,7 +184,7 @@ func (c *conn) relayTLS(from io.Reader) {
 
 // judgeTLS decides whether the connection may reach addr unopened.
 func (c *conn) judgeTLS(p *policy.Policy, addr netip.Addr) policy.Decision {
-	d := p.Connect(policy.Dial{Proto: policy.TCP, Host: c.serverName, Addr: addr, Port: c.caller.Asked.Port(), TLS: true})
+	d := p.Connect(policy.Dial{Proto: policy.TCP, Host: c.knownName(), Addr: addr, Port: c.caller.Asked.Port(), TLS: true})
 	if d.Action != policy.Deny && c.needsGate(p, addr) {
 		return policy.Decision{Reason: refusal.ReasonNoAuthority, Rule: d.Rule}
 	}
@@ -195,7 +198,7 @@ func (c *conn) needsGate(p *policy.Policy, addr netip.Addr) bool {
 		return g.Mode == policy.GateTLS && g.Proto != policy.UDP && g.First <= port && port <= g.Last
 	}
 	if _, err := netip.ParseAddr(c.tlsHost()); err != nil && !strings.HasSuffix("."+c.serverName, ".localhost") {
-		grants, d := p.Grants(c.serverName, policy.Answer{Addr: addr, Hosts: true})
+		grants, d := p.Grants(c.knownName(), policy.Answer{Addr: addr, Hosts: true})
 		return d.Action == policy.Deny || slices.ContainsFunc(grants, gates)
 	}
 	return slices.ContainsFunc(c.gate.factsOf(p).table(), func(e policy.Entry) bool {

@@ -181,6 +181,10 @@ func why(reason string) string {
 		return "no rule allows that peer"
 	case "outside_caller":
 		return "a process outside the wall called it"
+	case "dns_failure":
+		return "the name is allowed, but the machine's name servers failed"
+	case "late_socket":
+		return "a server outside the wall listens on a socket within its reach, which is a way out"
 	case "table_full":
 		return "the wall's table of addresses is full"
 	default:

@@ -2,7 +2,9 @@ package dnswatch
 
 import (
 	"context"
+	"errors"
 	"net/netip"
+	"time"
 
 	"github.com/miekg/dns"
 
@@ -42,22 +44,23 @@ func (w *Watcher) handle(message []byte, from events.Process, tcp bool, send fun
 
 	q := l.query.Question[0]
 	host := w.judgeLookup(l)
-	listed, inHosts := w.hosts.last()[host]
+	listed := w.hosts.last().Lookup(host)
 	switch {
 	case !l.admits() || !isHost(l.name) || q.Qclass != dns.ClassINET:
 		w.paceDenial()
 		reply(dns.RcodeNameError, nil)
 	case len(l.Local) > 0:
 		reply(dns.RcodeSuccess, addressRecords(q.Name, q.Qtype, l.Local, 0))
-	case inHosts:
+	case len(listed) > 0:
 		reply(w.pin(l, nil, ofType(listed, q.Qtype), 0))
 	case !isForwarded(q.Qtype):
 		reply(dns.RcodeSuccess, nil)
 	default:
+		waiting := w.waiting.of(l.owner)
 		select {
-		case w.waiting <- struct{}{}:
+		case waiting <- struct{}{}:
 			return func() {
-				defer func() { <-w.waiting }()
+				defer func() { <-waiting }()
 				reply(w.forward(l))
 			}
 		default:
@@ -128,6 +131,7 @@ func (w *Watcher) forward(l *lookup) (rcode int, answer []dns.RR) {
 	q := l.query.Question[0]
 	c, err := w.chase(ctx, l.name, q.Qtype)
 	if err != nil {
+		w.noteFailure(l, err)
 		return dns.RcodeServerFailure, nil
 	}
 	for _, target := range c.targets() {
@@ -148,6 +152,19 @@ func (w *Watcher) forward(l *lookup) (rcode int, answer []dns.RR) {
 		return w.pin(l, c.links, c.addrs(), c.ttl)
 	default:
 		return dns.RcodeSuccess, append(c.links, c.records...)
+	}
+}
+
+// noteFailure tells the Policy of the first failure of an outage. Only A counts: clients do without the other types.
+func (w *Watcher) noteFailure(l *lookup, err error) {
+	if l.qtype != dns.TypeA || w.ctx.Err() != nil {
+		return
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = errors.New("no name server answered in time")
+	}
+	if now := time.Now(); now.Sub(time.Unix(w.lastFailure.Swap(now.Unix()), 0)) > outageGap {
+		w.policy.Outage(l.name, l.from, err)
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/netip"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -171,27 +170,4 @@ func (c *resolvConf) setOption(option string) {
 	case "use-vc":
 		c.tcp = true
 	}
-}
-
-// parseHosts reads hosts(5), and skips what it cannot.
-func parseHosts(text string) map[string][]netip.Addr {
-	hosts := make(map[string][]netip.Addr)
-	for line := range strings.Lines(text) {
-		line, _, _ = strings.Cut(line, "#")
-		words := strings.Fields(line)
-		if len(words) < 2 {
-			continue
-		}
-		addr, err := netip.ParseAddr(words[0])
-		if err != nil {
-			continue
-		}
-		addr = addr.WithZone("").Unmap()
-		for _, name := range words[1:] {
-			if name = canonical(name); isHost(name) && !slices.Contains(hosts[name], addr) {
-				hosts[name] = append(hosts[name], addr)
-			}
-		}
-	}
-	return hosts
 }

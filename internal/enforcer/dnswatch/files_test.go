@@ -119,15 +119,25 @@ func TestParseResolvConf(t *testing.T) {
 	}
 }
 
+func TestParseHosts(t *testing.T) {
+	hosts := ParseHosts("# 192.0.2.9 a.test\r\n 192.0.2.1\tA.Test. b.test#c.test\r\n0.0.0.0 ads.test\nnonsense a.test\n192.0.2.1 a.test\nfe80::1%eth0 a.test")
+	for name, want := range map[string]string{"a.test": "[192.0.2.1 fe80::1]", "b.test": "[192.0.2.1]", "c.test": "[]", "ads.test": "[0.0.0.0]"} {
+		if got := fmt.Sprint(hosts.Lookup(name)); got != want {
+			t.Errorf("%s: got %s, want %s", name, got, want)
+		}
+	}
+}
+
 func FuzzFiles(f *testing.F) {
 	f.Add("nameserver ::1\nsearch a b\noptions ndots:2\n192.0.2.1 a.test B\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		if conf := parseResolvConf(text, ""); len(conf.servers) == 0 || len(conf.servers) > mostServers || conf.ndots < 0 {
 			t.Errorf("%+v", conf)
 		}
-		for name, listed := range parseHosts(text) {
-			if !isHost(name) || len(listed) == 0 || !listed[0].IsValid() {
-				t.Errorf("%q: %v", name, listed)
+		hosts := ParseHosts(text)
+		for name, addr := range hosts.Reachable() {
+			if listed := hosts.Lookup(name); !addr.IsValid() || !slices.Contains(listed, addr) {
+				t.Errorf("%q at %v: %v", name, addr, listed)
 			}
 		}
 	})

@@ -11,7 +11,11 @@ import (
 
 // canonical gives the spelling in which names are compared: lower case, with no trailing dot.
 func canonical(name string) string {
-	lower := []byte(strings.TrimSuffix(name, "."))
+	name = strings.TrimSuffix(name, ".")
+	if !strings.ContainsFunc(name, func(c rune) bool { return 'A' <= c && c <= 'Z' }) {
+		return name
+	}
+	lower := []byte(name)
 	for i, c := range lower { // DNS folds ASCII alone: the Kelvin sign is not a k
 		if 'A' <= c && c <= 'Z' {
 			lower[i] += 'a' - 'A'
@@ -56,6 +60,8 @@ func isRoutine(name string, qtype uint16) bool {
 	switch name {
 	case "ipv4only.arpa", "_dns.resolver.arpa", "use-application-dns.net":
 		return true
+	case "local": // nss-mdns asks whether the name servers own that domain
+		return qtype == dns.TypeSOA
 	}
 	if qtype != dns.TypePTR {
 		return false
@@ -76,10 +82,13 @@ func isRoutine(name string, qtype uint16) bool {
 	return true
 }
 
-// serviceHost returns the host that a question about one of its services belongs to. An SRV question goes upstream,
-// so its labels must come from a fixed list: a free choice of label would carry data.
+// serviceHost returns the host that a question about one of its services belongs to. An SRV or TXT question goes
+// upstream, so its labels must come from a fixed list: a free choice of label would carry data.
 func serviceHost(name string, qtype uint16) (string, bool) {
 	service, rest, _ := strings.Cut(name, ".")
+	if qtype == dns.TypeTXT {
+		return rest, service == "_grpc_config" && rest != ""
+	}
 	proto, host, _ := strings.Cut(rest, ".")
 	if host == "" {
 		return "", false

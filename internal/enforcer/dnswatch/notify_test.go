@@ -53,7 +53,7 @@ func TestHostsFileIsReadOnNoticeAndWithout(t *testing.T) {
 			write(t, path, text+" box.test\n")
 			pass()
 			synctest.Wait()
-			if got := j.hosts["box.test"]; !slices.Equal(got, []netip.Addr{netip.MustParseAddr(text)}) {
+			if got := j.hosts.Lookup("box.test"); !slices.Equal(got, []netip.Addr{netip.MustParseAddr(text)}) {
 				t.Errorf("got %v, want %s", got, text)
 			}
 		}

@@ -29,17 +29,27 @@ type fakePolicy struct {
 	audit     bool
 	synthetic []netip.Addr
 
-	mu     sync.Mutex
-	events []string // the names that raised one
-	pins   map[string][]netip.Addr
-	ttl    time.Duration
-	hosts  map[string][]netip.Addr
+	mu      sync.Mutex
+	events  []string // the names that raised one
+	pins    map[string][]netip.Addr
+	ttl     time.Duration
+	hosts   *Hosts
+	outages int
 }
 
 func (j *fakePolicy) Allowed(name string) bool {
 	return slices.ContainsFunc(j.rules, func(rule string) bool {
 		return rule == name || rule[0] == '*' && strings.HasSuffix(name, rule[1:])
 	})
+}
+
+func (*fakePolicy) Spells(string) bool { return false }
+func (*fakePolicy) Own() []netip.Addr  { return nil }
+
+func (j *fakePolicy) Outage(string, events.Process, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.outages++
 }
 
 func (j *fakePolicy) Admit(q Query) Admission {
@@ -70,7 +80,7 @@ func (j *fakePolicy) Pin(name string, addrs []netip.Addr, ttl time.Duration, _ e
 	return addrs, nil
 }
 
-func (j *fakePolicy) Hosts(hosts map[string][]netip.Addr) {
+func (j *fakePolicy) Hosts(hosts *Hosts) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.hosts = hosts
@@ -80,7 +90,7 @@ func (j *fakePolicy) Hosts(hosts map[string][]netip.Addr) {
 func (j *fakePolicy) seen(name string) (raised []string, pinned, listed []netip.Addr) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return slices.Clone(j.events), slices.Clone(j.pins[name]), j.hosts[name]
+	return slices.Clone(j.events), slices.Clone(j.pins[name]), j.hosts.Lookup(name)
 }
 
 // zone answers as a recursive server would, from records in the usual notation.
@@ -148,7 +158,10 @@ func serve(t *testing.T, addr string, answer func(*dns.Msg) *dns.Msg) *server {
 		if err := <-started; err != nil {
 			t.Fatal(err)
 		}
-		t.Cleanup(func() { _ = srv.Shutdown() })
+		t.Cleanup(func() {
+			_ = srv.Shutdown()
+			<-started // only now is the port free
+		})
 	}
 	return s
 }

@@ -30,20 +30,41 @@ const (
 	largestUDP  = 4096
 )
 
+// An exchanger puts one question to whoever may know the answer, as upstream.exchange does.
+type exchanger func(ctx context.Context, name string, qtype uint16) (*dns.Msg, error)
+
+// lanes are two semaphores. Names that rules spell out have one to themselves, so that a flood of slow names under a
+// wildcard does not hold them up.
+type lanes struct {
+	spells         func(name string) bool
+	spelled, other chan struct{}
+}
+
+func newLanes(room int, spells func(string) bool) lanes {
+	return lanes{spells, make(chan struct{}, room), make(chan struct{}, room)}
+}
+
+func (l lanes) of(name string) chan struct{} {
+	if l.spells(name) {
+		return l.spelled
+	}
+	return l.other
+}
+
 // upstream asks the machine's name servers.
 type upstream struct {
 	ctx     context.Context
 	conf    func() resolvConf
 	flights singleflight.Group
-	slots   chan struct{}
+	slots   lanes
 
 	mu        sync.Mutex
 	preferred netip.AddrPort
 	until     time.Time
 }
 
-func newUpstream(ctx context.Context, conf func() resolvConf) *upstream {
-	return &upstream{ctx: ctx, conf: conf, slots: make(chan struct{}, mostFlights)}
+func newUpstream(ctx context.Context, conf func() resolvConf, slots lanes) *upstream {
+	return &upstream{ctx: ctx, conf: conf, slots: slots}
 }
 
 // exchange returns a NOERROR or NXDOMAIN reply, which callers with the same question share and must not modify.
@@ -64,9 +85,10 @@ func (u *upstream) exchange(ctx context.Context, name string, qtype uint16) (*dn
 func (u *upstream) race(q dns.Question) (*dns.Msg, error) {
 	ctx, cancel := context.WithTimeout(u.ctx, upstreamTimeout)
 	defer cancel()
+	slots := u.slots.of(canonical(q.Name))
 	select {
-	case u.slots <- struct{}{}:
-		defer func() { <-u.slots }()
+	case slots <- struct{}{}:
+		defer func() { <-slots }()
 	case <-ctx.Done():
 		return nil, errors.New("too many look-ups at once")
 	}
@@ -124,27 +146,30 @@ func (u *upstream) prefer(server netip.AddrPort) {
 
 var errNeedTCP = errors.New("the reply is truncated or malformed")
 
-// ask puts q to one server, falling back to TCP and to DNS without extensions as need be.
+// ask puts q to one server with no extensions, as the C library does, since some routers drop or mangle the others.
+// For an answer that does not fit it tries EDNS, as Go does, and then TCP.
 func ask(ctx context.Context, server netip.AddrPort, q dns.Question, tcp bool) (*dns.Msg, error) {
-	for edns := true; ; {
+	try := func(ctx context.Context, edns, tcp bool) (*dns.Msg, error) {
 		query := &dns.Msg{MsgHdr: dns.MsgHdr{Id: dns.Id(), RecursionDesired: true}, Question: []dns.Question{q}}
 		if edns {
 			query.SetEdns0(ednsSize, false)
 		}
 		reply, err := roundTrip(ctx, server, query, tcp)
-		switch {
-		case errors.Is(err, errNeedTCP) && !tcp:
-			tcp = true
-		case err != nil:
-			return nil, err
-		case reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError:
-			return reply, nil
-		case edns && (reply.Rcode == dns.RcodeFormatError || reply.Rcode == dns.RcodeNotImplemented):
-			edns = false
-		default:
+		if err == nil && reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError {
 			return nil, fmt.Errorf("answered with code %d %s", reply.Rcode, dns.RcodeToString[reply.Rcode])
 		}
+		return reply, err
 	}
+	reply, err := try(ctx, false, tcp)
+	if tcp || !errors.Is(err, errNeedTCP) {
+		return reply, err
+	}
+	brief, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if reply, err := try(brief, true, false); err == nil && len(reply.Answer) > 0 {
+		return reply, nil
+	}
+	return try(ctx, false, true)
 }
 
 // roundTrip uses a socket of its own, so that the source port is as hard to guess as the id.

@@ -9,7 +9,9 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
@@ -51,17 +53,24 @@ type Policy interface {
 	Admit(Query) Admission
 	// Allowed reports whether a rule covers name, leaving aside auditing and asking. It has no side effects.
 	Allowed(name string) bool
+	// Spells reports whether name has rules of its own, as opposed to a wildcard's.
+	Spells(name string) bool
+	// Own returns the addresses of the machine's interfaces, which nobody may modify.
+	Own() []netip.Addr
+	// Outage says that an allowed name got no answer from upstream. It is called once for a run of such failures.
+	Outage(name string, from events.Process, cause error)
 	// Pin is called before the reply, with the addresses of one family, and returns those to hand out: maybe
 	// synthetic ones, maybe none. name is the Query's. An error gives SERVFAIL.
 	Pin(name string, addrs []netip.Addr, ttl time.Duration, from events.Process) ([]netip.Addr, error)
-	// Hosts is given the whole hosts file, before New returns and on each change. Nobody may modify the map.
-	Hosts(map[string][]netip.Addr)
+	// Hosts is given the whole hosts file, before New returns and on each change.
+	Hosts(*Hosts)
 }
 
 // A Resolver is how the wall's programs find names when there is no wall.
 type Resolver struct {
 	ResolvConf, Hosts File
 	Hostname          string // empty if it is not known
+	NameServices      string // the path of nsswitch.conf; empty if it is not known
 }
 
 // A File is followed at Path, where it may be missing, now or later. With no Path it holds Text for good.
@@ -70,7 +79,7 @@ type File struct{ Path, Text string }
 // Machine returns the Resolver of this process's own namespaces.
 func Machine() Resolver {
 	hostname, _ := os.Hostname()
-	return Resolver{ResolvConf: File{Path: "/etc/resolv.conf"}, Hosts: File{Path: "/etc/hosts"}, Hostname: hostname}
+	return Resolver{ResolvConf: File{Path: "/etc/resolv.conf"}, Hosts: File{Path: "/etc/hosts"}, Hostname: hostname, NameServices: "/etc/nsswitch.conf"}
 }
 
 // Config sets up a Watcher.
@@ -89,6 +98,8 @@ const (
 	mostConnections = 256
 	// Each new name is an event, which costs far more than asking for it does.
 	denialRate, denialBurst = 500, 2000
+	// outageGap is how long upstream must go without a failure for the next to be news.
+	outageGap = 10 * time.Minute
 	// hostsInterval bounds how long a new line of the hosts file goes unseen, since libc reads it without asking.
 	hostsInterval = 200 * time.Millisecond
 	// notifiedInterval does so where the kernel tells of all but a new mount or link. Idle walls then cost little.
@@ -101,12 +112,15 @@ type Watcher struct {
 	sender func(proto string, local, remote netip.AddrPort, id uint16) (events.Process, bool)
 
 	conf     *followed[resolvConf]
-	hosts    *followed[map[string][]netip.Addr]
-	exchange func(ctx context.Context, name string, qtype uint16) (*dns.Msg, error)
+	hosts    *followed[*Hosts]
+	hostname string
+	exchange exchanger
 	searches *searches
 	aliases  aliases
 
-	waiting, connections chan struct{} // semaphores
+	waiting     lanes
+	connections chan struct{} // a semaphore
+	lastFailure atomic.Int64  // upstream's, in seconds of Unix time
 
 	pacing  sync.Mutex
 	denials *rate.Limiter
@@ -125,18 +139,19 @@ func New(c Config) (*Watcher, error) {
 	w := &Watcher{
 		policy:      c.Policy,
 		sender:      c.Sender,
-		waiting:     make(chan struct{}, mostWaiting),
+		waiting:     newLanes(mostWaiting, c.Policy.Spells),
+		hostname:    canonical(c.Hostname),
 		connections: make(chan struct{}, mostConnections),
 		denials:     rate.NewLimiter(denialRate, denialBurst),
 	}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	w.conf = follow(c.ResolvConf, func(text string) resolvConf { return parseResolvConf(text, c.Hostname) })
-	w.hosts = follow(c.Hosts, func(text string) map[string][]netip.Addr {
-		hosts := parseHosts(text)
+	w.hosts = follow(c.Hosts, func(text string) *Hosts {
+		hosts := ParseHosts(text)
 		c.Policy.Hosts(hosts)
 		return hosts
 	})
-	w.exchange = newUpstream(w.ctx, w.conf.fresh).exchange
+	w.exchange = withMulticast(newUpstream(w.ctx, w.conf.fresh, newLanes(mostFlights, c.Policy.Spells)).exchange, c.NameServices)
 	w.searches = newSearches(w.admit, w.allowed)
 	if c.Hosts.Path != "" {
 		w.tasks.Go(func() { w.followHosts(c.HostsChanges) })
@@ -194,7 +209,7 @@ func (w *Watcher) Resolve(ctx context.Context, name string) ([]netip.Addr, time.
 	if isLocalhost(name) {
 		return loopback(), 0, nil
 	}
-	if addrs, ok := w.hosts.last()[name]; ok {
+	if addrs := w.hosts.last().Lookup(name); len(addrs) > 0 {
 		return append(ofType(addrs, dns.TypeA), ofType(addrs, dns.TypeAAAA)...), 0, nil
 	}
 	var (
@@ -228,22 +243,31 @@ func (w *Watcher) admit(q Query) (Admission, string) {
 	}
 	if owner, ok := w.ownerOf(q.Name); ok {
 		q.Name, q.Alias = owner, q.Name
+	} else if w.isOwn(q.Name) && !w.policy.Allowed(q.Name) {
+		return Admission{Local: w.ownAddrs(q.Name)}, q.Name
 	}
 	return w.policy.Admit(q), q.Name
 }
 
 func (w *Watcher) allowed(name string) bool {
-	if isLocalhost(name) || w.policy.Allowed(name) {
+	if isLocalhost(name) || w.isOwn(name) || w.policy.Allowed(name) {
 		return true
 	}
 	_, ok := w.ownerOf(name)
 	return ok
 }
 
-// ownerOf finds the name that lends an alias its rules, for as long as that name is allowed.
+// ownerOf finds the name that lends an alias its rules, for as long as that name is allowed. A short name that
+// rules spell out lends them to its expansions.
 func (w *Watcher) ownerOf(alias string) (string, bool) {
-	owner, ok := w.aliases.owner(alias)
-	return owner, ok && !w.policy.Allowed(alias) && w.policy.Allowed(owner)
+	owners := slices.DeleteFunc(w.Short(alias), func(short string) bool { return !w.policy.Spells(short) })
+	if owner, ok := w.aliases.owner(alias); ok {
+		owners = append(owners, owner)
+	}
+	if i := slices.IndexFunc(owners, w.policy.Allowed); i >= 0 && !w.policy.Allowed(alias) {
+		return owners[i], true
+	}
+	return "", false
 }
 
 func seconds(ttl uint32) time.Duration { return time.Duration(ttl) * time.Second }

@@ -55,7 +55,7 @@ func TestUpstreamQueryIsBuiltAfresh(t *testing.T) {
 		if reply.Id != m.Id || reply.Question[0] != m.Question[0] || reply.Answer[0].Header().Name != "SiTe.tEsT." || !reply.RecursionAvailable {
 			t.Fatal(reply)
 		}
-		got, want := up.asked()[i], query("site.test", dns.TypeA).SetEdns0(ednsSize, false)
+		got, want := up.asked()[i], query("site.test", dns.TypeA)
 		want.Id, ids[got.Id] = got.Id, true
 		if got.String() != want.String() {
 			t.Fatal(got)
@@ -232,8 +232,8 @@ func TestOutageIsNoDenial(t *testing.T) {
 			t.Fatal(reply, err)
 		}
 	}
-	if raised, _, _ := j.seen(""); !slices.Equal(raised, []string{"evil.test"}) {
-		t.Errorf("events %v", raised)
+	if raised, _, _ := j.seen(""); !slices.Equal(raised, []string{"evil.test"}) || j.outages != 1 {
+		t.Errorf("events %v, and %d outages", raised, j.outages)
 	}
 }
 
@@ -287,7 +287,7 @@ func FuzzHandle(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, message, fromUpstream []byte) {
 		j := &fakePolicy{rules: []string{"site.test"}}
-		w := &Watcher{policy: j, ctx: t.Context(), waiting: make(chan struct{}, 1), hosts: follow(File{}, parseHosts)}
+		w := &Watcher{policy: j, ctx: t.Context(), waiting: newLanes(1, j.Spells), hosts: follow(File{}, ParseHosts)}
 		w.conf = follow(File{}, func(string) resolvConf { return parseResolvConf("search corp.test\noptions ndots:3", "") })
 		w.searches, w.denials = newSearches(w.admit, w.allowed), rate.NewLimiter(denialRate, denialBurst)
 		defer w.searches.flush()

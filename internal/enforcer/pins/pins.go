@@ -19,6 +19,7 @@ type Kernel interface {
 	Pin(loader.Pin) error
 	Replace([]policy.Entry, []loader.Pin) error
 	InUse() (map[netip.Addr]bool, error)
+	NamesInUse() (map[string]bool, error)
 }
 
 // Config is what a Table is made of.
@@ -31,6 +32,8 @@ type Config struct {
 	Own func(netip.Addr) bool
 	// Apart shows no two names the same address, so that Origin need not guess.
 	Apart bool
+	// Short returns the short names that the search list expands to a name.
+	Short func(name string) []string
 	// Resolve looks a name up and calls Add, if the policy allows the name. It reports whether it did.
 	Resolve func(name string) bool
 }
@@ -46,14 +49,15 @@ type Table struct {
 	policy     *policy.Policy // nil until Apply
 	sites      map[netip.Addr]*site
 	byName     map[string][]*pin
-	hosts      map[netip.Addr]string // a name for each address in /etc/hosts, allowed or not
-	listed     map[string][]netip.Addr
+	hosts      Hosts // nil until SetHosts
+	listing    listing
 	synthetics synthetics
 	clock      uint64 // orders look-ups
 
 	size      int // in kernel entries, roughly
 	sweepAt   int
 	lastSweep loader.Instant
+	stuck     bool // the last sweep made no room
 }
 
 // A site is an address as clients see it.
@@ -63,12 +67,16 @@ type site struct {
 	pins map[string]*pin
 	// How many of its pins need the TLS gate, and how many do not.
 	gated, ungated int
+	borrowed       int // how many short names borrow its pins
 }
 
 type pin struct {
 	name      string
 	site      *site
 	grants    []policy.Grant
+	rule      string   // that opened it; empty under audit
+	short     []string // the names that borrow it
+	companion bool     // it is a short name's own, and goes where the full name's does
 	until     loader.Instant
 	fromHosts bool
 	// The latest look-up.
@@ -92,25 +100,31 @@ type Refusal struct {
 func (t *Table) Add(name string, addrs []netip.Addr, ttl time.Duration, pid int) (shown []netip.Addr, refused []Refusal, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err := t.makeRoom(); err != nil {
+	if err := t.makeRoom(name); err != nil {
 		return nil, nil, err
 	}
 	// A second more, so that a TTL of zero with no grace still lets the asker connect.
 	until := t.config.Now().Add(ttl + time.Second).Add(t.config.Grace)
+	own, borrowing := t.shortNames(t.policy, name)
 	for _, addr := range addrs {
 		addr = addr.Unmap()
-		fromHosts := slices.Contains(t.listed[name], addr)
-		grants, decision := t.grants(t.policy, name, addr, fromHosts)
-		if len(grants) == 0 {
+		p := &pin{name: name, short: borrowing, until: until, fromHosts: t.inHosts(name, addr), pid: pid}
+		if decision := t.judge(t.policy, p, addr); len(p.grants) == 0 {
 			refused = append(refused, Refusal{addr, decision})
 			continue
 		}
-		p := &pin{name: name, grants: grants, until: until, fromHosts: fromHosts, pid: pid}
 		if p.site, err = t.siteFor(p, addr); err != nil {
 			return nil, nil, err
 		}
 		if err := t.put(p); err != nil {
 			return nil, nil, err
+		}
+		for _, short := range own {
+			if c := t.companion(t.policy, p, short); len(c.grants) > 0 {
+				if err := t.put(c); err != nil {
+					return nil, nil, err
+				}
+			}
 		}
 		shown = append(shown, p.site.addr)
 	}
@@ -121,11 +135,12 @@ func (t *Table) Add(name string, addrs []netip.Addr, ttl time.Duration, pid int)
 func (t *Table) AddUnlisted(name string, pid int) (netip.Addr, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err := t.makeRoom(); err != nil {
+	if err := t.makeRoom(name); err != nil {
 		return netip.Addr{}, err
 	}
 	p := &pin{name: name, pid: pid, until: t.config.Now().Add(time.Minute).Add(t.config.Grace)}
-	p.grants = []policy.Grant{{Proto: policy.TCP, First: 0, Last: 65535, Mode: policy.Gate}}
+	p.grants = []policy.Grant{{Proto: policy.TCP, Last: lastPort, Mode: policy.Gate}}
+	_, p.short = t.shortNames(t.policy, name)
 	if i := slices.IndexFunc(t.byName[name], (*pin).unlisted); i >= 0 {
 		p.site = t.byName[name][i].site
 	} else {
@@ -138,8 +153,11 @@ func (t *Table) AddUnlisted(name string, pid int) (netip.Addr, error) {
 	return p.site.addr, t.put(p)
 }
 
-func (t *Table) grants(p *policy.Policy, name string, addr netip.Addr, fromHosts bool) ([]policy.Grant, policy.Decision) {
-	return p.Grants(name, policy.Answer{Addr: addr, Own: t.config.Own(addr), Hosts: fromHosts})
+// judge gives a pin what the rules grant its name at a real address.
+func (t *Table) judge(rules *policy.Policy, p *pin, addr netip.Addr) policy.Decision {
+	grants, decision := rules.Grants(p.name, policy.Answer{Addr: addr, Own: t.config.Own(addr), Hosts: p.fromHosts})
+	p.grants, p.rule = compact(grants), decision.Rule
+	return decision
 }
 
 // put writes a pin to the kernel, and then remembers it in place of any earlier one for its name and site.
@@ -148,13 +166,16 @@ func (t *Table) put(p *pin) error {
 	if old != nil {
 		p.until = max(p.until, old.until)
 	}
-	if err := t.config.Kernel.Pin(p.forKernel()); err != nil {
-		return err
+	for _, pin := range p.forKernel() {
+		if err := t.config.Kernel.Pin(pin); err != nil {
+			return err
+		}
 	}
 	t.clock++
 	p.at = t.clock
 	if old != nil {
-		old.until, old.pid, old.at = p.until, p.pid, p.at
+		p.site.borrowed += len(p.short) - len(old.short) // the search list may have changed
+		old.until, old.pid, old.at, old.short = p.until, p.pid, p.at, p.short
 	} else {
 		t.index(p)
 	}
@@ -167,14 +188,19 @@ func (t *Table) index(p *pin) {
 		s.pins = map[string]*pin{}
 	}
 	s.pins[p.name] = p
-	if p.gated() {
+	s.borrowed += len(p.short)
+	switch {
+	case p.companion:
+	case p.gated():
 		s.gated++
-	} else {
+	default:
 		s.ungated++
 	}
 	t.sites[s.addr] = s
 	t.byName[p.name] = append(t.byName[p.name], p)
-	t.size += p.size()
+	if !p.permanent() {
+		t.size += p.size()
+	}
 }
 
 func (t *Table) all() (pins []*pin) {
@@ -190,10 +216,14 @@ func (p *pin) gated() bool {
 	return slices.ContainsFunc(p.grants, func(g policy.Grant) bool { return g.Mode == policy.GateTLS })
 }
 
-func (p *pin) forKernel() loader.Pin {
+func (p *pin) forKernel() []loader.Pin {
 	kernel := loader.Pin{Name: p.name, Addr: p.site.addr, Grants: p.grants, Until: p.until}
 	if p.site.real != p.site.addr {
 		kernel.Real = p.site.real
 	}
-	return kernel
+	pins := []loader.Pin{kernel}
+	for _, kernel.Name = range p.short {
+		pins = append(pins, kernel)
+	}
+	return pins
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"agentwall/internal/enforcer/dnswatch"
 	"agentwall/loader"
 	"agentwall/policy"
 )
@@ -39,9 +40,19 @@ func (r *rig) Replace(_ []policy.Entry, pins []loader.Pin) error {
 
 func (r *rig) InUse() (map[netip.Addr]bool, error) { return r.inUse, nil }
 
+func (*rig) NamesInUse() (map[string]bool, error) { return map[string]bool{"open.a.test": true}, nil }
+
 func newRig(t *testing.T, rules ...string) *rig {
 	r := &rig{t: t, now: 1}
-	r.Table = New(Config{Kernel: r, Grace: time.Minute, Now: func() loader.Instant { return r.now }, Own: func(netip.Addr) bool { return false }})
+	r.Table = New(Config{
+		Kernel: r, Grace: time.Minute, Now: func() loader.Instant { return r.now }, Own: func(netip.Addr) bool { return false },
+		Short: func(name string) []string {
+			if stem, ok := strings.CutSuffix(name, ".corp.test"); ok {
+				return []string{stem}
+			}
+			return nil
+		},
+	})
 	if err := r.apply(rules...); err != nil {
 		t.Fatal(err)
 	}
@@ -149,7 +160,7 @@ func TestApplyIsWholeOrNothing(t *testing.T) {
 
 func TestHostsFile(t *testing.T) {
 	r := newRig(t, "a.test")
-	if err := r.SetHosts(map[string][]netip.Addr{"a.test": {shared}, "b.test": {nth(1)}}); err != nil {
+	if err := r.SetHosts(dnswatch.ParseHosts(fmt.Sprintln(shared, "a.test\n", nth(1), "b.test"))); err != nil {
 		t.Fatal(err)
 	}
 	r.now = r.now.Add(1000 * time.Hour)
@@ -159,7 +170,7 @@ func TestHostsFile(t *testing.T) {
 	if r.apply("a.test b.test") != nil || !r.live("b.test", nth(1)) {
 		t.Error("a name that became allowed was not pinned")
 	}
-	if r.SetHosts(nil) != nil || r.live("a.test", shared) {
+	if r.SetHosts(dnswatch.ParseHosts("")) != nil || r.live("a.test", shared) {
 		t.Error("a name that left the file is still pinned")
 	}
 }
@@ -176,17 +187,88 @@ func TestSweepKeepsTheLatestAndWhatIsInUse(t *testing.T) {
 	}
 }
 
-func TestFullTableRefusesUntilPinsExpire(t *testing.T) {
-	r := newRig(t, "*.a.test")
-	var err error
-	for n := 0; n < maxSize && err == nil; n++ {
-		_, _, err = r.Add(fmt.Sprintf("n%d.a.test", n), []netip.Addr{nth(n)}, 0, 1)
+func TestNoRuleStarvesAnother(t *testing.T) {
+	r := newRig(t, "tcp://*.a.test:1000-50000 udp://*.a.test:1000-50000", "*.b.test", "model.test")
+	r.inUse = map[netip.Addr]bool{shared: true}
+	for _, name := range []string{"open.a.test", "model.test", "one.b.test"} {
+		r.add(name, shared, 1)
 	}
-	if !errors.Is(err, ErrFull) {
+	r.add("two.b.test", nth(1), 1)
+	const flood = 20_000
+	for n := range flood {
+		r.add(fmt.Sprintf("n%d.a.test", n), shared, 1)
+	}
+	r.add("model.test", nth(2), 1)
+	for _, name := range []string{"open.a.test", "model.test", "one.b.test", fmt.Sprintf("n%d.a.test", flood-1000)} {
+		if !r.live(name, shared) {
+			t.Errorf("%s lost its pin", name)
+		}
+	}
+	if !r.live("two.b.test", nth(1)) || r.live("n0.a.test", shared) || r.size > maxSize {
+		t.Errorf("the flood's oldest pins did not make way: the size is %d", r.size)
+	}
+}
+
+func TestAuditHoldsTenThousandNames(t *testing.T) {
+	r := newRig(t, "model.test")
+	if err := r.Apply(r.policy.Audited()); err != nil {
 		t.Fatal(err)
 	}
-	r.now = r.now.Add(time.Hour)
-	r.add("late.a.test", shared, 1)
+	r.add("a.test", shared, 1)
+	if r.size*10_000*4 >= maxSize {
+		t.Errorf("a pin takes %d entries: %v", r.size, r.pins)
+	}
+	// The kernel lets the gate's mode win over the open one, but only once it has been written.
+	want := []policy.Grant{
+		{Proto: policy.TCP, First: 80, Last: 80, Mode: policy.Gate},
+		{Proto: policy.TCP, Last: lastPort, Mode: policy.Open},
+		{Proto: policy.UDP, Last: lastPort, Mode: policy.Open},
+	}
+	if !slices.Equal(r.pins[0].Grants, want) {
+		t.Error(r.pins)
+	}
+}
+
+func TestLongHostsFilePinsOnlyWhatRulesAreAbout(t *testing.T) {
+	var text strings.Builder
+	for n := range 50_000 {
+		fmt.Fprintf(&text, "0.0.0.0 a%d.ads.test\n127.0.0.1 b%[1]d.ads.test\n192.0.2.1 c%[1]d.ads.test\n", n)
+	}
+	text.WriteString("127.0.0.1 app.test\n192.0.2.2 node.cluster.test\n")
+	r, loopback := newRig(t, "app.test *.cluster.test"), netip.MustParseAddr("127.0.0.1")
+	if err := errors.Join(r.SetHosts(dnswatch.ParseHosts(text.String())), r.Apply(r.policy.Audited())); err != nil {
+		t.Fatal(err)
+	}
+	if !r.live("app.test", loopback) || !r.live("node.cluster.test", shared.Next()) || len(r.pins) > fewLines {
+		t.Errorf("%d pins", len(r.pins))
+	}
+	if route := r.Routes(netip.AddrPortFrom(shared, 80), 1).To("c49999.ads.test"); !slices.Equal(route, []netip.Addr{shared}) {
+		t.Errorf("under audit the gate would send a late name to %v", route)
+	}
+}
+
+func TestShortNameIsJudgedByItsOwnRulesOrElseAsTheFullName(t *testing.T) {
+	for rule, want := range map[string]struct {
+		known  string
+		pinned bool
+	}{
+		"other.test":        {"wiki.corp.test", true},
+		"allow *":           {"wiki.corp.test", true},
+		"allow http://wiki": {"wiki", true},
+		"deny wiki":         {"wiki", false},
+	} {
+		// The rule comes before the look-up, or after it.
+		for _, first := range []string{rule, "other.test"} {
+			r := newRig(t, "ask https://wiki.corp.test", first)
+			r.add("wiki.corp.test", shared, 1)
+			if first != rule && r.apply("ask https://wiki.corp.test", rule) != nil {
+				t.Fatal(rule)
+			}
+			if known := r.Known(shared, "wiki"); known != want.known || r.live("wiki", shared) != want.pinned || r.add("wiki.corp.test", shared, 1) != shared {
+				t.Errorf("with %q: known as %s, and the pins are %v", rule, known, r.pins)
+			}
+		}
+	}
 }
 
 // Dropping the pin would leave its connections to the rule that covers the address.

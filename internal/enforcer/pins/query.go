@@ -22,7 +22,7 @@ func (t *Table) Origin(addr netip.Addr, pid int) Origin {
 	defer t.mu.Unlock()
 	s := t.sites[addr]
 	if s == nil {
-		return Origin{Name: t.hosts[addr], Real: addr}
+		return Origin{Name: t.listing.names[addr], Real: addr}
 	}
 	var best *pin
 	for _, p := range s.pins {
@@ -38,6 +38,9 @@ func (t *Table) Origin(addr netip.Addr, pid int) Origin {
 }
 
 func (p *pin) likelier(other *pin, pid int) bool {
+	if p.companion != other.companion {
+		return other.companion
+	}
 	if (p.pid == pid) != (other.pid == pid) {
 		return p.pid == pid
 	}

@@ -18,6 +18,7 @@ type Routes struct {
 	mu        sync.Mutex
 	lastHost  string
 	lastRoute []netip.Addr
+	fullNames map[string]string
 }
 
 // Routes returns the routes of a connection that pid made to asked.
@@ -58,9 +59,10 @@ func (r *Routes) find(host string) []netip.Addr {
 		}
 		return []netip.Addr{asked, other}
 	}
+	host = r.Known(host)
 	route := t.Route(asked, host)
 	// The client may hold a synthetic address for a name that has since been allowed, or whose addresses have expired.
-	if len(route) == 0 && host != "" && r.Unlisted() == host && t.config.Resolve(host) {
+	if len(route) == 0 && host != "" && (r.Unlisted() == host && t.config.Resolve(host) || t.pinListed(host, asked, r.pid)) {
 		route = t.Route(asked, host)
 	}
 	return route

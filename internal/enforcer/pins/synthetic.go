@@ -6,7 +6,8 @@ import "net/netip"
 // an address and a certificate. So a name that needs the TLS gate and one that does not are never shown one address:
 // whichever comes second gets a synthetic address, from the ranges set aside for benchmarks.
 
-// synthetics hands out each synthetic address once, from the top down, since some VPNs answer from the bottom of the IPv4 range.
+// synthetics hands out synthetic addresses from the top down, since some VPNs answer from the bottom of the IPv4 range.
+// It uses none again before it has used all.
 type synthetics struct {
 	last4, last6 netip.Addr
 }
@@ -16,10 +17,11 @@ func (s *synthetics) allocate(is4 bool, taken map[netip.Addr]*site) (netip.Addr,
 	if !is4 {
 		last, space, top = &s.last6, "2001:2::/48", "2001:2:0:ffff::ffff:ffff"
 	}
-	if !last.IsValid() {
-		*last = netip.MustParseAddr(top)
-	}
-	for prefix := netip.MustParsePrefix(space); prefix.Contains(last.Prev()); {
+	prefix := netip.MustParsePrefix(space)
+	for range len(taken) + 1 {
+		if !prefix.Contains(last.Prev()) {
+			*last = netip.MustParseAddr(top)
+		}
 		if *last = last.Prev(); taken[*last] == nil {
 			return *last, nil
 		}
