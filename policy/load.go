@@ -91,6 +91,7 @@ func Load(sources ...Source) (*Policy, error) {
 			return nil, err
 		}
 	}
+	l.set.presets = l.used
 	l.set.index()
 	return &Policy{[]tier{{set: l.set}}}, nil
 }
@@ -157,6 +158,8 @@ func (l *loader) line(line string, at origin) error {
 		return l.rules(Deny, words[1:], at)
 	case "use":
 		return l.use(words[1:])
+	case "login":
+		return l.login(words[1:], at)
 	case "secret":
 		return l.secret(words[1:], at)
 	case "include":
@@ -192,6 +195,9 @@ func (l *loader) aimAll(template rule, targets []string, at origin) error {
 	for _, word := range targets {
 		if l.count++; l.count > maxRules {
 			return errorf("the policy has more than the limit of 100,000 rules")
+		}
+		if l.inPreset && strings.HasPrefix(word, "$"+baseURL) && gateway(l.vars) == claudeAPI {
+			continue // the preset has its own lines for that
 		}
 		expanded, unset, err := expand(word, l.vars)
 		switch {
@@ -230,6 +236,11 @@ func (l *loader) use(words []string) error {
 		}
 		if l.used[name] {
 			continue
+		}
+		if name == "claude-strict" {
+			if err := checkProvider(l.vars); err != nil {
+				return err
+			}
 		}
 		outer := l.inPreset
 		before := len(l.set.rules)

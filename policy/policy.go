@@ -40,6 +40,7 @@ func (p *Policy) Lines() []string {
 	for _, r := range own.rules {
 		lines = append(lines, r.text)
 	}
+	lines = slices.Compact(lines) // a login is one line for several rules
 	if own.budgets != (Budgets{}) {
 		lines = append(lines, own.budgets.line())
 	}

@@ -16,5 +16,8 @@ func Preset(name string) (text string, ok bool) {
 
 // Presets returns the names of the built-in policies.
 func Presets() []string {
-	return []string{"claude", "claude-connectors", "codex", "desktop", "gemini", "github", "github-read", "gpg", "vscode"}
+	return []string{"claude", "claude-connectors", "claude-strict", "codex", "codex-strict", "desktop", "gemini", "gemini-strict", "github", "github-read", "gpg", "vscode"}
 }
+
+// Uses reports whether p's own rules take in a preset, directly or through another.
+func (p *Policy) Uses(preset string) bool { return p.tiers[0].presets[preset] }

@@ -12,7 +12,8 @@ const maxSecretRules = 1000
 
 // A Secret is a credential that stays outside the wall. The command gets a placeholder.
 type Secret struct {
-	Name string // the command's variable
+	Name  string // the command's variable, or "login AGENT"
+	Login bool   // it is the agent's stored sign-in
 	// From is the file that holds the value. It is empty if the caller's variable does, and a relative one starts at
 	// the project.
 	From     string
@@ -25,8 +26,8 @@ type Secret struct {
 // Each target becomes a deny rule that needs the gate and matches no request. So it allows nothing and forbids nothing,
 // and the evaluator gates the host wherever another rule opens it.
 type secretUse struct {
-	name, from, header     string // from has percent escapes, and header is in canonical form
-	optional, allowForeign bool
+	name, from, header            string // from has percent escapes, and header is in canonical form
+	login, optional, allowForeign bool
 }
 
 // secret reads what follows the keyword: NAME TARGET… [option=value…].
@@ -123,6 +124,7 @@ func parseSecretHeader(name string) (string, error) {
 
 func (l *loader) addSecret(use *secretUse, word string, at origin) (err error) {
 	r := &rule{action: Deny, secret: use, origin: at, preset: l.inPreset}
+	word, _ = expandBaseURL(word, l.vars)
 	if r.target, err = parseTarget(word); err != nil {
 		return err
 	}
@@ -138,19 +140,24 @@ func (l *loader) addSecret(use *secretUse, word string, at origin) (err error) {
 			return errorf("the secret %s already comes from another file (%s)", use.name, other.origin)
 		}
 	}
-	if r.text = use.format(r.String()); l.seen[r.text] {
+	r.text = use.format(r.String())
+	id := r.text + " " + r.String() // a login is one line for all its targets
+	if l.seen[id] {
 		return nil
 	}
 	if len(l.set.secrets) == maxSecretRules {
 		return errorf("the policy's secrets have more than the limit of 1,000 targets")
 	}
-	l.seen[r.text] = true
+	l.seen[id] = true
 	l.set.rules, l.set.secrets = append(l.set.rules, r), append(l.set.secrets, r)
 	return nil
 }
 
 func (u *secretUse) format(target string) string {
 	text := "secret " + u.name + " " + target
+	if u.login {
+		text = u.name
+	}
 	if u.from != "" {
 		text += " from=" + u.from
 	}
@@ -172,7 +179,7 @@ func (p *Policy) Secrets() []Secret {
 	for _, r := range p.tiers[0].secrets {
 		i := slices.IndexFunc(secrets, func(s Secret) bool { return s.Name == r.secret.name })
 		if i < 0 {
-			i, secrets = len(secrets), append(secrets, Secret{Name: r.secret.name, Optional: true, Rule: r.cite()})
+			i, secrets = len(secrets), append(secrets, Secret{Name: r.secret.name, Login: r.secret.login, Optional: true, Rule: r.cite()})
 		}
 		if !r.secret.optional {
 			secrets[i].Optional, secrets[i].Rule = false, r.cite()
@@ -191,7 +198,7 @@ func (p *Policy) SecretLines() []string {
 		lines = append(lines, r.text)
 	}
 	slices.Sort(lines)
-	return lines
+	return slices.Compact(lines)
 }
 
 // Credentials says what the secrets ask of one request. Rule is empty if its host is no secret's.
@@ -257,7 +264,7 @@ func (h host) covers(s site) bool {
 func (t tier) secretWarnings() (warnings []Warning) {
 	for _, r := range t.secrets {
 		oneHost := r.host.isExact() || !r.host.isName()
-		if oneHost && !r.secret.optional && !t.view(r.exampleSite()).access(TCP, r.first, nil).open() {
+		if oneHost && !r.secret.optional && (!r.secret.login || r.String() == claudeAPI) && !t.view(r.exampleSite()).access(TCP, r.first, nil).open() {
 			warnings = append(warnings, warnf(r.origin, "a secret line allows nothing, and no rule allows this one's target; add: allow %s", r.String()))
 		}
 	}

@@ -25,7 +25,7 @@ func variableNames() []string {
 func Environment(environ []string) Source {
 	var data []byte
 	for _, entry := range environ {
-		if name, _, _ := strings.Cut(entry, "="); slices.Contains(variableNames(), name) && !strings.Contains(entry, "\x00") {
+		if name, _, _ := strings.Cut(entry, "="); slices.Contains(append(variableNames(), providerNames()...), name) && !strings.Contains(entry, "\x00") {
 			data = append(append(data, entry...), 0)
 		}
 	}
@@ -59,11 +59,17 @@ func readVariables(data []byte) map[string]string {
 			vars[name] = escapeSocket(value)
 		}
 	}
+	for _, name := range providerNames() {
+		vars[name] = escapeSocket(strings.TrimSpace(given[name]))
+	}
 	return vars
 }
 
 // expand replaces ~ and the variables in a target. unset names a variable that has no usable value.
 func expand(word string, vars map[string]string) (expanded, unset string, err error) {
+	if expanded, ok := expandBaseURL(word, vars); ok {
+		return expanded, "", nil
+	}
 	if !hasPrefixFold(word, "unix:") && !hasPrefixFold(word, "localhost:$") {
 		return word, "", nil
 	}

@@ -79,12 +79,12 @@ func looksLikeTarget(word string) bool {
 	lower := strings.ToLower(word)
 	host, _, _ := strings.Cut(lower, ":")
 	return strings.Contains(strings.Trim(word, "."), ".") || strings.Contains(word, "://") ||
-		strings.Count(word, ":") >= 2 || strings.HasPrefix(lower, "unix:") || strings.Trim(host, ".") == "localhost"
+		strings.Count(word, ":") >= 2 || strings.HasPrefix(lower, "unix:") || strings.HasPrefix(word, "$"+baseURL) || strings.Trim(host, ".") == "localhost"
 }
 
 // checkBare makes sure that a line with no keyword is a list of targets and nothing else.
 func checkBare(words []string) error {
-	keywords := []string{"allow", "ask", "deny", "use", "budget", "secret", "include"}
+	keywords := []string{"allow", "ask", "deny", "use", "budget", "secret", "login", "include"}
 	for i, word := range words {
 		if _, _, ok := cutOption(word); ok {
 			return errorf("%s is on a line with no keyword", quote(word)).try("start the line with allow, ask, deny or budget")

@@ -38,7 +38,9 @@ func policyFlags() []cli.Flag {
 		flag("deny", "deny `RULE`, whatever else allows it"),
 		flag("use", "add the rules of `PRESET`"),
 		flag("secret", "keep a variable's value outside the wall, by `RULE`: NAME TARGET… [option=value…]"),
+		flag("login", "keep the stored sign-in of `AGENT` outside the wall: claude"),
 		flag("budget", "stop the run past `KEY=VALUE`: requests, connections, sent, denials or time"),
+		&cli.BoolFlag{Name: "strict", Usage: "add the workspace preset, and take the -strict form of the command's preset"},
 		&cli.BoolFlag{Name: "no-preset", Usage: "do not add the preset named like the command"},
 	}
 }
@@ -47,7 +49,8 @@ func policyFlags() []cli.Flag {
 func policySpec(c *cli.Context, command string) policyfile.Spec {
 	spec := policyfile.New()
 	spec.Files, spec.Command, spec.NoPreset = repeatedValues(c, "policy"), command, c.Bool("no-preset")
-	for _, keyword := range []string{"use", "allow", "ask", "deny", "secret", "budget"} {
+	spec.Strict = c.Bool("strict")
+	for _, keyword := range []string{"use", "allow", "ask", "deny", "secret", "login", "budget"} {
 		for _, value := range repeatedValues(c, keyword) {
 			spec.Flags = append(spec.Flags, policy.Flag(keyword, value))
 		}

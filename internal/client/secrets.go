@@ -19,40 +19,50 @@ import (
 
 // keepSecrets moves the policy's secrets out of the command and into the request, and leaves placeholders.
 func (r *run) keepSecrets(q *request, rules *policy.Policy) error {
+	r.suitAgents(q, rules)
 	for _, s := range rules.Secrets() {
-		secret, value := control.Secret{Name: s.Name}, os.Getenv(s.Name)
-		inherited := value
-		var err error
-		switch {
-		case s.From != "":
-			secret.File, value, err = r.readSecret(q, s.From)
-		case value == "":
-			err = errNotSet
-		default:
-			secret.Value, err = value, secrets.CheckValue(value)
+		keep := r.keepVariable
+		if s.Login {
+			keep = r.keepLogin
 		}
-		if s.Optional && (errors.Is(err, errNotSet) || errors.Is(err, fs.ErrNotExist)) {
-			q.command.Env = slices.DeleteFunc(q.command.Env, sets(s.Name))
-			continue
+		if err := keep(q, s); err != nil {
+			return err
 		}
-		if err != nil {
-			return r.secretFailure(s, err)
-		}
-		secret.Placeholder = secrets.Placeholder(s.Name, value)
-		r.conceal(q.command, value, secret.Placeholder)
-		r.conceal(q.command, inherited, secret.Placeholder)
-		q.command.Env = slices.DeleteFunc(q.command.Env, sets(s.Name))
-		q.command.Placeholders = append(q.command.Placeholders, s.Name+"="+secret.Placeholder)
-		q.start.Secrets = append(q.start.Secrets, secret)
 	}
 	return nil
 }
 
-var errNotSet = errors.New("the variable is empty or not set")
-
-func sets(name string) func([]byte) bool {
-	return func(entry []byte) bool { return bytes.HasPrefix(entry, []byte(name+"=")) }
+func (r *run) keepVariable(q *request, s policy.Secret) (err error) {
+	q.unset(s.Name)
+	inherited := os.Getenv(s.Name)
+	secret, value := control.Secret{Name: s.Name}, inherited
+	switch {
+	case s.From != "":
+		secret.File, value, err = r.readSecret(q, s.From)
+	case value == "":
+		err = errNotSet
+	default:
+		secret.Value, err = value, secrets.CheckValue(value)
+	}
+	if s.Optional && (errors.Is(err, errNotSet) || errors.Is(err, fs.ErrNotExist)) {
+		return nil
+	}
+	if err != nil {
+		return r.secretFailure(s, err)
+	}
+	secret.Placeholder = secrets.Placeholder(s.Name, value)
+	r.conceal(q.command, value, secret.Placeholder)
+	r.conceal(q.command, inherited, secret.Placeholder)
+	q.command.Placeholders = append(q.command.Placeholders, s.Name+"="+secret.Placeholder)
+	q.start.Secrets = append(q.start.Secrets, secret)
+	return nil
 }
+
+func (r *request) unset(name string) {
+	r.command.Env = slices.DeleteFunc(r.command.Env, func(entry []byte) bool { return bytes.HasPrefix(entry, []byte(name+"=")) })
+}
+
+var errNotSet = errors.New("the variable is empty or not set")
 
 func (r *run) secretFailure(s policy.Secret, err error) error {
 	hint := "export " + s.Name + ", or add from=FILE to the line"
@@ -86,16 +96,24 @@ func (r *run) conceal(c *control.Command, value, placeholder string) {
 
 // readSecret returns the value in a file, and the way for the supervisor to read it again.
 func (r *run) readSecret(q *request, path string) (*control.Entry, string, error) {
-	file, err := r.withhold(q, path)
+	file, err := r.withhold(q, path, control.Withheld{})
 	if err != nil {
 		return nil, "", err
 	}
 	value, err := file.Value()
-	return &control.Entry{Dir: q.add(file.Dir), Name: []byte(file.Name)}, value, err
+	return q.entry(file), value, err
+}
+
+func (r *request) entry(file secrets.File) *control.Entry {
+	return &control.Entry{Dir: r.add(file.Dir), Name: []byte(file.Name)}
+}
+
+func openDirectory(path string) (*os.File, error) {
+	return os.OpenFile(path, unix.O_PATH|unix.O_DIRECTORY, 0)
 }
 
 // withhold keeps a file from the command, and opens its directory.
-func (r *run) withhold(q *request, path string) (secrets.File, error) {
+func (r *run) withhold(q *request, path string, how control.Withheld) (secrets.File, error) {
 	// Pinned too, or the command could put a key of its own in the way, for the next run.
 	if err := q.place(&q.command.Protected, path, unix.S_IFREG); errors.Is(err, errWrongType) {
 		return secrets.File{}, errors.New("it is not a regular file")
@@ -113,7 +131,8 @@ func (r *run) withhold(q *request, path string) (secrets.File, error) {
 	if unix.Stat(path, &st) == nil && st.Nlink > 1 {
 		return secrets.File{}, errors.New("it has other hard links, through which the command could read it")
 	}
-	dir, err := os.OpenFile(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY, 0)
-	q.command.Withheld = append(q.command.Withheld, control.Withheld{Path: []byte(path)})
+	dir, err := openDirectory(filepath.Dir(path))
+	how.Path = []byte(path)
+	q.command.Withheld = append(q.command.Withheld, how)
 	return secrets.File{Dir: dir, Name: filepath.Base(path)}, err
 }

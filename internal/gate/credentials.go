@@ -18,12 +18,21 @@ func (x *exchange) screen() bool {
 	}
 	why := x.gate.vault.Screen(x.credentials, x.credentialParts())
 	if why != nil {
-		e := x.event(events.Deny)
-		e.Detail = why.Detail
-		x.gate.reportDecision(e, policy.Decision{Reason: why.Reason, Rule: x.credentials.Rule})
-		x.block(why.Status, why.Reason, why.Detail, operatorOnly)
+		x.refuseCredential(why)
 	}
 	return why == nil
+}
+
+func (x *exchange) refuseCredential(why *refusal.Error) {
+	e := x.event(events.Deny)
+	e.Detail = why.Detail
+	x.gate.reportDecision(e, policy.Decision{Reason: why.Reason, Rule: x.credentials.Rule})
+	x.block(why.Status, why.Reason, why.Detail, operatorOnly)
+}
+
+// lackSecret answers a request whose credential cannot be had.
+func (x *exchange) lackSecret(cause string) {
+	x.answer(http.StatusBadGateway, errorHeader, "secret_unavailable", fmt.Sprintf("agentwall allowed %s, but %s.\n", x.subject(), cause))
 }
 
 // addCredentials is the stage that swaps placeholders for their values. It is the last before the request is sent, so
@@ -32,9 +41,13 @@ func (x *exchange) addCredentials() bool {
 	if x.credentials.Rule == "" {
 		return true
 	}
+	if login := x.gate.vault.Refreshed(x.credentials, x.host); login != nil {
+		x.refresh(login)
+		return false
+	}
 	var err error
 	if x.swapped, err = x.gate.vault.Swap(x.credentials, x.credentialParts()); err != nil {
-		x.answer(http.StatusBadGateway, errorHeader, "secret_unavailable", fmt.Sprintf("agentwall allowed %s, but %v.\nThe request was not sent.\n", x.subject(), err))
+		x.lackSecret(err.Error() + ". The request was not sent")
 	}
 	return err == nil
 }

@@ -24,14 +24,22 @@ const (
 	offerPause = 2 * time.Millisecond
 )
 
-// forward has the origin process the request once, and streams the response back.
-func (x *exchange) forward() {
+// spend counts and reports a request that is about to be sent. If the budget is exhausted, it answers the request.
+func (x *exchange) spend() bool {
 	if !x.gate.wall.Spend(x.decision.Limits) {
 		x.block(http.StatusForbidden, refusal.ReasonBudget, "the run's budget is exhausted", operatorOnly)
-		return
+		return false
 	}
 	if !x.reportTrial() && !x.approved {
 		x.reportPassing()
+	}
+	return true
+}
+
+// forward has the origin process the request once, and streams the response back.
+func (x *exchange) forward() {
+	if !x.spend() {
+		return
 	}
 	header := x.outboundHeader()
 	body := newReplay(x.body, x.trailer, &x.gate.replayed)

@@ -24,6 +24,7 @@ type Spec struct {
 	Flags    []policy.Source // --allow and the like
 	Command  string          // the command's name or path, if there is one
 	NoPreset bool
+	Strict   bool     // add workspace, and the -strict form of the command's preset even beside Files
 	Home     string   // of the user whom the command runs as; if empty, there is no default file
 	Environ  []string // the command's environment
 	// Project is set once, by FindProject, so that what a command does to its directories cannot steer a reload.
@@ -94,13 +95,23 @@ func (s Spec) Read() (Read, error) {
 	r.Sources = append(r.Sources, s.Flags...)
 
 	name := filepath.Base(s.Command)
+	strict := s.Strict && isCommandPreset(name+"-strict")
+	if strict {
+		name += "-strict"
+	}
+	if s.Strict {
+		r.Sources = append(r.Sources, policy.Source{Name: "--strict", Data: []byte("use workspace")})
+	}
 	switch {
 	case s.NoPreset || !isCommandPreset(name):
-	case len(s.Files) == 0:
+	case len(s.Files) == 0 || strict:
 		r.Preset = name
 		r.Sources = append(r.Sources, policy.Flag("use", name))
 	default:
 		r.Notes = missingHosts(r.Sources, name)
+	}
+	if s.Strict && !strict && s.Command != "" && !s.NoPreset {
+		r.Notes = append(r.Notes, fmt.Sprintf("%q has no -strict preset, so --strict adds workspace alone; for an agent that it starts, add --use claude-strict or the like", name))
 	}
 	return r, nil
 }

@@ -17,6 +17,7 @@ import (
 // A Vault holds the secrets of one wall. It is safe for concurrent use, and a nil Vault is an empty one.
 type Vault struct {
 	byPlaceholder map[string]secret
+	login         *Login
 }
 
 type secret struct {
@@ -37,7 +38,10 @@ func Open(asked []control.Secret, files []*os.File) (*Vault, error) {
 			if err != nil {
 				return nil, fmt.Errorf("the secret %q: %w", s.Name, err)
 			}
-			value = file.Value
+			if value = file.Value; s.Login != nil {
+				v.login = &Login{name: s.Name, file: file, access: s.Placeholder, refresh: s.Login.Refresh, told: s.Login.ExpiresAt}
+				value = v.login.value
+			}
 		}
 		v.byPlaceholder[s.Placeholder] = secret{s.Name, value}
 	}

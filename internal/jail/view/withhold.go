@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -48,16 +49,22 @@ func (b *builder) nameWithheld() error {
 
 // withholdIn gives the command a replica of dir that lacks the file. A mount on the file itself would fall off as soon
 // as a program outside saved it by rename, so that is kept for the directories in which the command works.
-func (b *builder) withholdIn(dir *node, name string, _ control.Withheld) error {
+func (b *builder) withholdIn(dir *node, name string, w control.Withheld) error {
 	where, base := path.Dir(name), path.Base(name)
 	if onProc(dir) {
 		return unix.EPERM
 	}
+	for _, made := range w.Make {
+		_ = unix.Mkdirat(dir.fd, path.Base(made), 0o700) // it exists, or the command could not make it either
+	}
 	entries, err := dir.list()
 	_, inProject := mountinfo.Below(path.Clean(b.Dir), where)
 	inProject = inProject && b.Dir != "/" && b.Dir != envlist.Get(b.Env, "HOME")
-	if err != nil || inProject || b.inUse(dir, where, 1) {
+	switch busy := err != nil || b.inUse(dir, where, 1); {
+	case w.Copy == nil && (busy || inProject):
 		return visit(name, unix.O_NOFOLLOW, cover)
+	case busy:
+		return errors.New("the sign-in lies in a directory that the command works in; start it in another")
 	}
 	top, err := b.replace(dir)
 	if err != nil {
@@ -65,12 +72,21 @@ func (b *builder) withholdIn(dir *node, name string, _ control.Withheld) error {
 	}
 	defer top.close()
 	for _, entry := range entries {
-		if entry.Name() == base {
+		omitted := func(pattern string) bool { ok, _ := path.Match(pattern, entry.Name()); return ok }
+		if entry.Name() == base || slices.ContainsFunc(w.Omit, omitted) {
 			continue
 		}
 		if err := carryOver(dir, top, entry.Name()); err != nil && !errors.Is(err, unix.ENOENT) {
 			return fmt.Errorf("show %s: %s", entry.Name(), err.Error())
 		}
 	}
-	return restrict(top, 0, unix.MOUNT_ATTR_RDONLY)
+	if w.Copy == nil {
+		return restrict(top, 0, unix.MOUNT_ATTR_RDONLY)
+	}
+	file, err := create(top, base, false)
+	if err != nil {
+		return err
+	}
+	defer file.close()
+	return b.fill(file, Overlay{Data: w.Copy, Writable: true})
 }

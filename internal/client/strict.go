@@ -1,0 +1,27 @@
+package client
+
+import (
+	"os"
+	"path/filepath"
+
+	"agentwall/policy"
+)
+
+// suitAgents makes the agents of the -strict presets send what the gate can read, or says what will not work.
+func (r *run) suitAgents(q *request, rules *policy.Policy) {
+	has := func(file string) bool {
+		_, err := os.Lstat(filepath.Join(r.sources.spec.Home, file))
+		return err == nil
+	}
+	if rules.Uses("claude-strict") {
+		const gzip = "CLAUDE_CODE_GZIP_REQUEST_BODIES"
+		q.unset(gzip)
+		q.command.Env = append(q.command.Env, []byte(gzip+"=0"))
+	}
+	if rules.Uses("codex-strict") && has(".codex/auth.json") {
+		r.console.warn("codex-strict covers API keys alone, and the sign-in in ~/.codex/auth.json does not work in this wall; export CODEX_API_KEY, or use the codex preset")
+	}
+	if rules.Uses("gemini-strict") && has(".gemini/oauth_creds.json") {
+		r.console.warn("gemini-strict covers API keys alone, and the sign-in in ~/.gemini/oauth_creds.json does not work in this wall; export GEMINI_API_KEY, or use the gemini preset")
+	}
+}

@@ -1,0 +1,73 @@
+package gate
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"time"
+
+	"agentwall/internal/gate/inspect"
+	"agentwall/internal/gate/refusal"
+	"agentwall/internal/gate/secrets"
+	"agentwall/internal/gate/upstream"
+)
+
+const (
+	maxTokenMessage = 64 << 10
+	refreshTimeout  = time.Minute
+)
+
+// refresh answers a request for a sign-in's new tokens. The origin's own answer never reaches the client.
+func (x *exchange) refresh(login *secrets.Login) {
+	var asked []byte
+	if x.body != nil && x.method == http.MethodPost {
+		asked, _ = io.ReadAll(io.LimitReader(x.body, maxTokenMessage)) // a part is no JSON, and is refused
+	}
+	if !x.spend() {
+		return
+	}
+	status, answer, err := login.Refresh(asked, x.postForTokens)
+	if why, refused := errors.AsType[*refusal.Error](err); refused {
+		x.refuseCredential(why)
+	} else if err != nil {
+		x.lackSecret("the sign-in could not be refreshed: " + err.Error())
+	} else {
+		x.answerAs(inspect.Answer{Status: status, ContentType: "application/json", Body: string(answer)}, "Pragma", "no-cache")
+	}
+}
+
+// postForTokens is a secrets.Post. It has a connection of its own, and outlasts the client and the wall: once the
+// request has left, only its answer keeps the user signed in.
+func (x *exchange) postForTokens(body []byte) (status int, answer []byte, err error) {
+	if x.ctx.Err() != nil {
+		return 0, nil, x.ctx.Err()
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.ctx), refreshTimeout)
+	defer cancel()
+	link := x.gate.origins.NewLink(false)
+	defer link.Close()
+	u, err := link.Get(ctx, x.upstreamOrigin(), route{x})
+	if err != nil {
+		return 0, nil, err
+	}
+	defer link.Put(u)
+	x.countRequest()
+	response, err := u.RoundTrip(ctx, &upstream.Request{
+		Method: http.MethodPost, URL: x.url(x.conn.scheme),
+		Header: http.Header{
+			"Content-Type": {"application/json"}, "Content-Length": {strconv.Itoa(len(body))},
+			"Accept": {"application/json"}, "User-Agent": x.header["User-Agent"],
+		},
+		Body: io.NopCloser(bytes.NewReader(body)), Length: int64(len(body)), Arrived: true,
+		Inform: func(int, http.Header) {},
+	})
+	if err != nil {
+		return 0, nil, errors.New("the server gave no answer") // the cause may quote what it sent
+	}
+	defer response.Body.Close()
+	answer, err = io.ReadAll(io.LimitReader(response.Body, maxTokenMessage))
+	return response.StatusCode, answer, err
+}
