@@ -227,7 +227,11 @@ func (a *access) serve(rules, denies []*rule, s scheme, port uint16, c class) (s
 func reachOf(views []*view, proto Proto, port uint16) reach {
 	r := views[0].access(proto, port, nil).reach
 	for _, v := range views[1:] {
-		r = r.meet(v.access(proto, port, nil).reach)
+		// An observed view counts only where it leaves the port to the gate, which relays what it need not judge.
+		met := r.meet(v.access(proto, port, nil).reach)
+		if !v.observed || met.mode() == GateTLS || met.mode() == Gate && r.raw {
+			r = met
+		}
 	}
 	return r
 }

@@ -125,7 +125,7 @@ type Entry struct {
 // A loopback address has two matches, its own and that of Localhost: Denied wins, then the gate, Open and TLS.
 func (p *Policy) Table() []Entry {
 	prefixes := map[netip.Prefix]bool{}
-	for _, t := range p.tiers {
+	for _, t := range p.gating() {
 		for prefix := range t.addresses {
 			prefixes[prefix] = true
 			if isLoopback(prefix) && !prefix.IsSingleIP() {
@@ -203,7 +203,7 @@ func serverNames(views []*view, port uint16) []string {
 		return slices.ContainsFunc(views, func(v *view) bool {
 			called := *v
 			called.local = name
-			return called.connect(Dial{Proto: TCP, Port: port, TLS: true}).Action == Deny
+			return !v.observed && called.connect(Dial{Proto: TCP, Port: port, TLS: true}).Action == Deny
 		})
 	})
 }
@@ -212,7 +212,7 @@ func serverNames(views []*view, port uint16) []string {
 func (p *Policy) GatesTLS() bool {
 	possible := false
 	plainPorts, tlsPorts := map[uint16]bool{portHTTP: true}, map[uint16]bool{portHTTPS: true}
-	for i, t := range p.tiers {
+	for i, t := range p.gating() {
 		for _, r := range t.rules {
 			if r.needsGate() && r.scheme != schemeHTTP {
 				if i == 0 || p.tiers[0].audit {
@@ -229,7 +229,7 @@ func (p *Policy) GatesTLS() bool {
 		return false
 	}
 	// A ceiling's rule matters only for a host that the policy allows, and both schemes on a port only for one host.
-	for _, t := range p.tiers {
+	for _, t := range p.gating() {
 		for _, r := range t.rules {
 			if r.scheme == schemeUnix {
 				continue

@@ -11,8 +11,9 @@ type Policy struct {
 // A tier is one set of rules that has a say in each decision: the policy's own, or a ceiling's.
 type tier struct {
 	*set
-	audit bool
-	trial *set // a hint that is being tried out
+	audit    bool
+	trial    *set   // a hint that is being tried out
+	observed []tier // of the first tier only: see Observing
 }
 
 // Under returns p limited by a ceiling: each decision, grant, table entry, socket and budget is the stricter
@@ -23,6 +24,17 @@ func (p *Policy) Under(ceiling *Policy) *Policy {
 	}
 	return &Policy{slices.Concat(p.tiers, ceiling.tiers)}
 }
+
+// Observing returns a policy that decides as p does, and sends to the gate whatever p would under the ceiling. The
+// gate can then tell which requests the ceiling would deny.
+func (p *Policy) Observing(ceiling *Policy) *Policy {
+	tiers := slices.Clone(p.tiers)
+	tiers[0].observed = ceiling.tiers
+	return &Policy{tiers}
+}
+
+// gating returns the tiers that have a say in what goes to the gate.
+func (p *Policy) gating() []tier { return slices.Concat(p.tiers, p.tiers[0].observed) }
 
 // Audited returns a policy that allows what no rule of p covers, and marks each such [Decision] with Audit.
 // Deny and ask rules, budgets, hidden sockets and ceilings still hold.

@@ -74,6 +74,7 @@ func (s site) calls(r *rule) bool {
 type view struct {
 	site
 	audit     bool
+	observed  bool // it closes nothing: see Observing
 	names     []*group
 	addresses []*group
 }
@@ -105,6 +106,11 @@ func (p *Policy) views(s site) []*view {
 	views := make([]*view, len(p.tiers))
 	for i, t := range p.tiers {
 		views[i] = t.view(s)
+	}
+	for _, t := range p.tiers[0].observed {
+		v := t.view(s)
+		v.observed = true
+		views = append(views, v)
 	}
 	return views
 }

@@ -127,6 +127,9 @@ func (a attempt) whyPassed(rules *Rules) (events.Event, policy.Decision) {
 	if rules.trial != nil {
 		if trial := rules.trial.Connect(dial); trial.Reason == policy.Ceiling {
 			decision, decision.Audit = trial, true
+		} else if dial.TLS && a.mode(rules.trial, dial) == policy.GateTLS {
+			decision = policy.Decision{Action: policy.Allow, Reason: policy.Ceiling, Rule: trial.Rule, Audit: true}
+			e.Detail = "the ceiling needs the gate for this host, and the wall started without its root"
 		}
 	}
 	if !decision.Audit {
@@ -137,10 +140,18 @@ func (a attempt) whyPassed(rules *Rules) (events.Event, policy.Decision) {
 
 // opens reports whether the policy lets a connection be made, whatever it may then carry.
 func (a attempt) opens(p *policy.Policy, dial policy.Dial) bool {
+	mode := a.mode(p, dial)
+	return mode != policy.Closed && mode != policy.Denied
+}
+
+// mode returns how the kernel treats a connection to a name under p.
+func (a attempt) mode(p *policy.Policy, dial policy.Dial) policy.Mode {
 	grants, _ := p.Grants(dial.Host, policy.Answer{Addr: dial.Addr, Own: a.own})
-	return slices.ContainsFunc(grants, func(g policy.Grant) bool {
-		return g.Mode != policy.Denied && g.Proto == dial.Proto && g.First <= dial.Port && dial.Port <= g.Last
-	})
+	i := slices.IndexFunc(grants, func(g policy.Grant) bool { return g.Proto == dial.Proto && g.First <= dial.Port && dial.Port <= g.Last })
+	if i < 0 {
+		return policy.Closed
+	}
+	return grants[i].Mode
 }
 
 // fallsBackToTCP reports whether a datagram is what a client tries first, QUIC, where it may go on to use TLS.

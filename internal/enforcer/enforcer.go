@@ -122,6 +122,9 @@ func (e *Enforcer) Attach(subject Subject, log Log) (err error) {
 	}
 	start := e.config.Start
 	e.subject = subject
+	rules := *e.Rules()
+	rules.noRoot = subject.Authority == nil
+	e.rules.Store(rules.combine())
 	e.budgets = newBudgets(e.hooks, log, e.config.End)
 	e.reporter = &reporter{log: log, budgets: e.budgets}
 	if err := e.ownAddrs.follow(e.hooks.SetLocal); err != nil {

@@ -17,6 +17,7 @@ type Rules struct {
 	live     []string         // the lines added since they were read
 	Accepted []string         // the lines that the operator said yes to, which a reload keeps
 	ceiling  control.Ceiling
+	noRoot   bool // the wall started without the gate's root
 	audit    bool // the wall's own rules only report what they would deny
 
 	own     *policy.Policy // all but the ceiling
@@ -49,17 +50,26 @@ func (r Rules) compile(limit int) (_ *Rules, err error) {
 		return nil, err
 	}
 
+	return r.combine(), nil
+}
+
+// combine returns r with the policies that follow from its own.
+func (r Rules) combine() *Rules {
 	r.InForce, r.trial = r.own, nil
 	if r.audit {
 		r.InForce = r.own.Audited()
 	}
 	if r.ceiling.Audit && r.ceiling.Policy != nil {
 		r.trial = r.InForce.Under(r.ceiling.Policy)
+		// Without the root, sending TLS to the gate would close the host, which an audit must not.
+		if observing := r.InForce.Observing(r.ceiling.Policy); !r.noRoot || !observing.GatesTLS() {
+			r.InForce = observing
+		}
 	} else {
 		r.InForce = r.InForce.Under(r.ceiling.Policy)
 	}
 	r.first = cmp.Or(r.first, r.InForce)
-	return &r, nil
+	return &r
 }
 
 // Gained reports whether a change since the wall started has allowed what a denial's hint asks for.
