@@ -32,6 +32,8 @@ type client interface {
 	upgrade(response *upstream.Response) (bufferedConn, error)
 	// abort ends the exchange so that the client sees a failure.
 	abort()
+	// hangUp closes the connection with no answer, and reports false if that would end other requests too.
+	hangUp() bool
 	// left is closed when the client stops sending after the end of its request.
 	left() <-chan struct{}
 }

@@ -130,8 +130,8 @@ func (x *exchange) send(u *upstream.Conn, header http.Header, body *replay) erro
 			x.client.abort()
 		case errors.Is(err, upstream.ErrUnprocessed):
 			return err
-		case errors.Is(err, upstream.ErrCrossed) && !x.http2:
-			x.client.abort() // as it would have seen with no gate, and it has its own rule on what to send again
+		case errors.Is(err, upstream.ErrCrossed) && x.client.hangUp():
+			// It sees what it would with no gate, and has its own rule on what to send again.
 		default:
 			x.fail(err, true)
 		}

@@ -214,6 +214,11 @@ func (h *http1Client) left() <-chan struct{} {
 	return h.gone
 }
 
+func (h *http1Client) hangUp() bool {
+	h.last = true
+	return true
+}
+
 func (h *http1Client) abort() {
 	h.conn.reset() // at once, before anything can close the connection in good order
 	h.conn.cut(net.ErrClosed)

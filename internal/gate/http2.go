@@ -142,6 +142,8 @@ type http2Client struct {
 
 func (h *http2Client) left() <-chan struct{} { return h.gone }
 
+func (*http2Client) hangUp() bool { return false }
+
 func (h *http2Client) abort() {
 	h.mu.Lock()
 	defer h.mu.Unlock()

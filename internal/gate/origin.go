@@ -91,8 +91,11 @@ func (x *exchange) fail(err error, sent bool) {
 		cause, advice = "the server turned it away", "The request had no effect.\n"
 	}
 	if o := x.obstacle(err); o.reason != "" {
-		x.warn(o)
 		cause, advice = o.cause, advice+"The operator could "+o.remedy+".\n"
+		if o.reason == originTLS {
+			o.cause += ": " + shorten(err.Error(), 100)
+		}
+		x.warn(o)
 		if o.reason == originCertificate && !sent {
 			kind = originCertificate
 		}

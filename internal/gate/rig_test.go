@@ -68,8 +68,10 @@ type options struct {
 	ceiling     string
 	trial       string // a ceiling that is only audited
 	audit       bool
-	tls         bool // of the origin
-	http1       bool // the origin has no HTTP/2
+	tls         bool              // of the origin
+	http1       bool              // the origin has no HTTP/2
+	streams     int               // the most that the origin takes on one connection
+	adjustTLS   func(*tls.Config) // the origin's
 	handler     http.HandlerFunc
 	raw         func(net.Conn) // in place of an HTTP origin
 	noAuthority bool
@@ -174,6 +176,10 @@ func (r *rig) startOrigin(authority *trust.Authority) {
 		}
 		return authority.Leaf(hello.ServerName)
 	}}
+	server.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: r.options.streams}
+	if r.options.adjustTLS != nil {
+		r.options.adjustTLS(server.TLSConfig)
+	}
 	r.t.Cleanup(func() { server.Close() })
 	go func() {
 		if r.options.tls {
