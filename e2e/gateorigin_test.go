@@ -42,7 +42,7 @@ func TestGateRenegotiates(t *testing.T) {
 		}).listen(443, process.argv[1])`
 	startOnInternet(l, hostPort(addr, 443), "node", "-e", server, addr.String(), writeCertificate(l, l.Dir+"/old.pem", "old.test"))
 
-	r := l.Run(lab.Shell("curl -fsS https://old.test/ https://old.test/private").InWall("--ask", "https://old.test"))
+	r := l.Run(lab.Shell("curl -fsS https://old.test/; curl -fsS https://old.test/private").InWall("--ask", "https://old.test"))
 	wantOutput(t, r, "renegotiated, null", "403")
 	wantEvent(t, r, events.Event{Type: events.Warning, Reason: "origin_client_certificate"})
 }

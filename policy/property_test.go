@@ -257,6 +257,32 @@ func TestGrantsAgreeWithDecisions(t *testing.T) {
 	})
 }
 
+// Observing a ceiling changes no verdict and closes no port, and the gate sees whatever it would under that ceiling.
+func TestObservingOnlyAddsTheGate(t *testing.T) {
+	check(t, func(t *rapid.T) {
+		load := func() *Policy {
+			p, err := Load(Source{Name: "drawn", Data: []byte(strings.Join(drawRules(t), "\n"))})
+			if err != nil {
+				t.Skip(err)
+			}
+			return p
+		}
+		own, ceiling := load(), load()
+		observing := own.Observing(ceiling)
+		for _, name := range someNames {
+			d := Dial{Proto: TCP, Host: name, Addr: netip.MustParseAddr("192.0.2.9"), Port: pick(t, somePorts...), TLS: true}
+			mode := func(p *Policy) Mode { return reachOf(p.views(siteOf(name, d.Addr)), TCP, d.Port).mode() }
+			was, now, bound := mode(own), mode(observing), mode(own.Under(ceiling))
+			if now != was && (now != bound || now != Gate && now != GateTLS) || bound == GateTLS && now != GateTLS {
+				t.Fatalf("%+v has the mode %v alone, %v observing and %v under the ceiling", d, was, now, bound)
+			}
+			if observing.Connect(d).Action != own.Connect(d).Action {
+				t.Fatalf("the verdict on %+v has changed", d)
+			}
+		}
+	})
+}
+
 // A modelRule is an https:// rule for a name, kept simple enough to judge by reading the manual.
 type modelRule struct {
 	action       Action

@@ -109,9 +109,6 @@ func (x *exchange) send(u *upstream.Conn, header http.Header, body *replay) erro
 		return nil
 	}
 
-	if !u.Multiplexed() {
-		body.forget()
-	}
 	out := &upstream.Request{
 		Method: x.method, URL: x.url(x.conn.scheme), Header: header, Spelling: x.spelling,
 		Length: x.length, Arrived: x.arrived, Inform: x.client.inform,
@@ -120,6 +117,9 @@ func (x *exchange) send(u *upstream.Conn, header http.Header, body *replay) erro
 	if body != nil {
 		reader := body.open(&x.counter.Sent)
 		out.Body, out.Trailer = reader, reader.trailer
+	}
+	if !u.Multiplexed() {
+		body.forget()
 	}
 	response, err := u.RoundTrip(ctx, out)
 	if err != nil {

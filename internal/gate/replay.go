@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -26,13 +27,14 @@ type replay struct {
 	// The fields of the trailer: those of the client, which reading from may write, and a copy from before.
 	arriving, announced http.Header
 
-	mu      sync.Mutex
-	keeping bool // all that has been read is in parts
-	parts   [][]byte
-	charged int64
-	err     error         // of from, after the last part
-	filling chan struct{} // closed when the read in progress ends; nil if there is none
-	direct  bool          // a reader has gone past parts, to from itself
+	mu           sync.Mutex
+	keeping      bool // all that has been read is in parts
+	parts        [][]byte
+	part, offset int // how far the latest reader has come
+	charged      int64
+	err          error         // of from, after the last part
+	filling      chan struct{} // closed when the read in progress ends; nil if there is none
+	direct       bool          // a reader has gone past parts, to from itself
 }
 
 // newReplay returns nil for no body. All its methods but open accept that.
@@ -45,6 +47,9 @@ func newReplay(from io.Reader, trailer http.Header, q *quota) *replay {
 
 // open returns a reader of the body from its start, which adds to sent. The last one must have been closed.
 func (b *replay) open(sent *atomic.Uint64) *replayReader {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.part, b.offset = 0, 0
 	return &replayReader{replay: b, trailer: b.announced.Clone(), sent: sent, closed: make(chan struct{})}
 }
 
@@ -58,7 +63,7 @@ func (b *replay) whole() bool {
 	return b.keeping
 }
 
-// forget says that the body will not be read again.
+// forget says that the body will not be opened again.
 func (b *replay) forget() {
 	if b == nil {
 		return
@@ -67,6 +72,7 @@ func (b *replay) forget() {
 	defer b.mu.Unlock()
 	b.quota.give(b.charged)
 	b.keeping, b.charged = false, 0
+	b.parts, b.part = slices.Clone(b.parts[b.part:]), 0
 }
 
 // failure returns the error of the client's side, if there was one.
@@ -102,11 +108,10 @@ func (b *replay) fill(done chan struct{}) {
 
 type replayReader struct {
 	*replay
-	trailer      http.Header // gets its values when the body ends
-	sent         *atomic.Uint64
-	part, offset int
-	closed       chan struct{}
-	closing      atomic.Bool
+	trailer http.Header // gets its values when the body ends
+	sent    *atomic.Uint64
+	closed  chan struct{}
+	closing atomic.Bool
 }
 
 func (r *replayReader) Read(p []byte) (int, error) {

@@ -130,7 +130,6 @@ func (c *Conn) spent() bool {
 func (c *Conn) close() {
 	c.retired.Store(true)
 	if c.http1 != nil && c.users == 0 {
-		_ = c.tcp.SetWriteDeadline(time.Now().Add(time.Second))
 		go c.http1.stream.Close() // with TLS's goodbye, without which some origins forget the session
 	} else {
 		c.tcp.Close() // which net/http notices
