@@ -69,8 +69,8 @@ func TestGateUnderALowFileLimit(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
 	l.Site("api.test")
-	const script = `ulimit -n 1024; exec agentwall run --user alice --allow api.test -- sh -c 'echo "limit $(ulimit -Hn)"; probe burst http://api.test/ 750'`
-	r := l.OK(lab.Shell(script).As(lab.Root))
+	const script = `ulimit -n 1024; exec agentwall run --user alice --allow api.test -- sh -c 'echo "limit $(ulimit -Hn)"; "$@"' sh "$@"`
+	r := l.OK(lab.Shell(script, probeBurst("http://api.test/", "750").Args...).As(lab.Root))
 	wantOutput(t, r, "limit 1024")
 	if n := strings.Count(r.Stdout, "hello from api.test <nil>"); n != 750 {
 		t.Errorf("%d of 750 requests were answered: %v", n, r)
