@@ -21,12 +21,13 @@ const (
 	Policy    Type = "policy"    // the running policy changed
 	Lost      Type = "lost"      // Count events could not be recorded
 	Warning   Type = "warning"   // the wall got in the way of allowed work; Detail has the remedy
+	File      Type = "file"      // a file was set aside, or one that runs by itself changed
 	Allow     Type = "allow"     // an attempt passed; reported only on request
 )
 
 // An Event is one line of a wall's log. Fields that do not apply hold their zero value and are left out of its JSON.
 //
-// Host, Method, URL, Names, Comm and Detail hold text that the walled command chose. Escape them before showing them.
+// Host, Method, URL, Path, Names, Comm and Detail hold text that the walled command chose. Escape them before showing them.
 type Event struct {
 	Time   time.Time  `json:"time"`
 	Wall   string     `json:"wall,omitempty"`
@@ -56,6 +57,9 @@ type Event struct {
 	Preset string `json:"preset,omitempty"`
 	// Detail adds a few words for a person. Programs should not parse it.
 	Detail string `json:"detail,omitempty"`
+	// Path is the file that a File event is about, and SavedAs is where it was set aside.
+	Path    string `json:"path,omitempty"`
+	SavedAs string `json:"saved_as,omitempty"`
 	// Operation is what a request does, such as git-push, where its host has rules for operations.
 	Operation string `json:"operation,omitempty"`
 	// Names has the operation's refs, root fields or tools. A list that is cut short ends in "…".
@@ -65,6 +69,9 @@ type Event struct {
 // Target names what the attempt was aimed at: "example.com" for a look-up, "example.com:22", "udp://192.0.2.7:123"
 // or "POST https://example.com/upload". It is empty for an event that has none, and is not escaped.
 func (e Event) Target() string {
+	if e.Path != "" {
+		return e.Path
+	}
 	if e.URL != "" {
 		if e.Method == "" {
 			return e.URL
@@ -89,7 +96,7 @@ func (e Event) attempts() uint64 { return max(e.Count, 1) }
 
 // size is about how many bytes it takes to keep e.
 func (e Event) size() int {
-	return 320 + len(e.Host) + len(e.Method) + len(e.URL) + len(e.Hint) + len(e.Rule) + len(e.NearMiss) + len(e.Detail) + len(e.Names.joined)
+	return 320 + len(e.Host) + len(e.Method) + len(e.URL) + len(e.Path) + len(e.SavedAs) + len(e.Hint) + len(e.Rule) + len(e.NearMiss) + len(e.Detail) + len(e.Names.joined)
 }
 
 // A Process is the one inside a wall that made an attempt.

@@ -11,6 +11,7 @@ type set struct {
 	rules    []*rule
 	secrets  []*rule // those of rules that come from secret lines
 	presets  map[string]bool
+	files    []*fileLine
 	budgets  Budgets
 	skipped  []Warning // about rules that were left out
 	inspects bool      // some rule is about more than a request's head

@@ -166,6 +166,8 @@ func (l *loader) line(line string, at origin) error {
 		return errorf("include has no place here").try("only a run's policy files take it: a ceiling is one file")
 	case "budget":
 		return l.set.budgets.parse(words[1:])
+	case "write", "readonly", "hide", "unset", "keep":
+		return l.fileLines(strings.ToLower(words[0]), words[1:], at)
 	}
 	targets := splitTargets(words)
 	if len(targets) == 0 {

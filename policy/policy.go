@@ -53,6 +53,7 @@ func (p *Policy) Lines() []string {
 		lines = append(lines, r.text)
 	}
 	lines = slices.Compact(lines) // a login is one line for several rules
+	lines = append(lines, p.FileLines()...)
 	if own.budgets != (Budgets{}) {
 		lines = append(lines, own.budgets.line())
 	}

@@ -16,7 +16,7 @@ func Preset(name string) (text string, ok bool) {
 
 // Presets returns the names of the built-in policies.
 func Presets() []string {
-	return []string{"claude", "claude-connectors", "claude-strict", "codex", "codex-strict", "desktop", "gemini", "gemini-strict", "github", "github-read", "gpg", "vscode"}
+	return []string{"claude", "claude-connectors", "claude-strict", "codex", "codex-strict", "desktop", "gemini", "gemini-strict", "github", "github-read", "gpg", "vscode", "workspace"}
 }
 
 // Uses reports whether p's own rules take in a preset, directly or through another.

@@ -28,6 +28,7 @@ func commands() []*cli.Command {
 		explainCommand(),
 		checkCommand(),
 		policyCommand(),
+		layerCommand(),
 		presetsCommand(),
 		importCommand(),
 		initCommand(),

@@ -18,15 +18,17 @@ func explainCommand() *cli.Command {
 		Name:      "explain",
 		Usage:     "say whether a policy allows a target, and by which rule",
 		ArgsUsage: "[METHOD|OPERATION] TARGET [OPTION=VALUE…]",
-		Description: `TARGET is a URL, a name or an address with or without a port, or unix:PATH. The method is GET unless given.
+		Description: `TARGET is a URL, a name or an address with or without a port, unix:PATH or file:PATH. The method is GET unless given.
 An operation takes ref=, new=yes, delete=yes, field= or tool=, and json.PATH=VALUE describes a body.
-It needs no root and no network. The exit status is 0 for allow, 1 for deny and 3 for ask.
+It needs no root and no network. The exit status is 0 for allow, 1 for deny and 3 for ask; for a file, 0 if the
+command could write it, and otherwise 1.
 
 Examples:
   agentwall explain --command claude api.anthropic.com
   agentwall explain --policy team.policy POST https://backoffice.example.com/orders/17
   agentwall explain --use github:acme/shop git-push https://github.com/acme/shop ref=main
-  agentwall explain unix:/run/docker.sock`,
+  agentwall explain unix:/run/docker.sock
+  agentwall explain --use workspace file:~/.aws/config`,
 		Flags: append(policyFlags(), commandFlag(),
 			&cli.StringFlag{Name: "ceiling", TakesFile: true, Usage: "limit the policy by the ceiling in `FILE`, as the daemon would"}),
 		Action: func(c *cli.Context) error {
@@ -48,6 +50,9 @@ Examples:
 				}
 				p = p.Under(ceiling)
 			}
+			if name, ok := strings.CutPrefix(c.Args().First(), "file:"); ok && c.NArg() == 1 && !strings.HasPrefix(name, "//") {
+				return explainFile(c.App.Writer, p, name)
+			}
 			verdict, err := explain.Words(p, c.Args().Slice())
 			if err != nil {
 				return err
@@ -66,11 +71,7 @@ Examples:
 
 func printVerdict(w io.Writer, v explain.Verdict) {
 	fmt.Fprintf(w, "%s %s\n", v.Action, report.Escape(v.Subject))
-	row := func(label, text string) {
-		if text != "" {
-			fmt.Fprintf(w, "  %-10s %s\n", label+":", text)
-		}
-	}
+	row := func(label, text string) { printRow(w, label, text) }
 	row("reason", string(v.Reason))
 	row("rule", v.Rule)
 	for _, limit := range v.Limits {
@@ -81,4 +82,10 @@ func printVerdict(w io.Writer, v explain.Verdict) {
 	row("note", v.Note)
 	row("near miss", v.NearMiss)
 	row("to allow", v.Hint)
+}
+
+func printRow(w io.Writer, label, text string) {
+	if text != "" {
+		fmt.Fprintf(w, "  %-10s %s\n", label+":", text)
+	}
 }

@@ -39,6 +39,11 @@ func policyFlags() []cli.Flag {
 		flag("use", "add the rules of `PRESET`"),
 		flag("secret", "keep a variable's value outside the wall, by `RULE`: NAME TARGET… [option=value…]"),
 		flag("login", "keep the stored sign-in of `AGENT` outside the wall: claude"),
+		flag("write", "let the command change `PATH`, and confine it: all else is read-only or private"),
+		flag("readonly", "let the command read `PATH`, and not change it"),
+		flag("hide", "keep the command from reading or changing `PATH`"),
+		flag("unset", "take the variable `NAME` from the command; * is a wildcard"),
+		flag("keep", "give the command the variable `NAME`, though it is unset"),
 		flag("budget", "stop the run past `KEY=VALUE`: requests, connections, sent, denials or time"),
 		&cli.BoolFlag{Name: "strict", Usage: "add the workspace preset, and take the -strict form of the command's preset"},
 		&cli.BoolFlag{Name: "no-preset", Usage: "do not add the preset named like the command"},
@@ -50,7 +55,7 @@ func policySpec(c *cli.Context, command string) policyfile.Spec {
 	spec := policyfile.New()
 	spec.Files, spec.Command, spec.NoPreset = repeatedValues(c, "policy"), command, c.Bool("no-preset")
 	spec.Strict = c.Bool("strict")
-	for _, keyword := range []string{"use", "allow", "ask", "deny", "secret", "login", "budget"} {
+	for _, keyword := range []string{"use", "allow", "ask", "deny", "secret", "login", "write", "readonly", "hide", "unset", "keep", "budget"} {
 		for _, value := range repeatedValues(c, keyword) {
 			spec.Flags = append(spec.Flags, policy.Flag(keyword, value))
 		}

@@ -92,6 +92,7 @@ func printWall(out io.Writer, s control.Status) {
 	fmt.Fprintf(w, "cgroup\t%s\nup\t%s\n", report.Escape(s.Cgroup), uptime(s))
 	fmt.Fprintf(w, "requests_blocked\t%d\nconfirmations_refused\t%d\nbudgets_exhausted\t%d\nevents_lost\t%d\npending\t%d\n",
 		s.RequestsBlocked, s.ConfirmationsRefused, s.BudgetsExhausted, s.EventsLost, s.Pending)
+	printFiles(w, s)
 	label := "hidden"
 	for _, path := range s.Hidden {
 		fmt.Fprintf(w, "%s\t%s\n", label, report.Escape(path))

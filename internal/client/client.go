@@ -77,6 +77,7 @@ type run struct {
 	request *request
 
 	protected []protectedFile
+	notes     fileNotes
 
 	journal    *journal
 	recordsDir string // if it exists

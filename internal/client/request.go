@@ -100,7 +100,7 @@ func (r *run) compose() (err error) {
 	if r.Command == nil {
 		return nil
 	}
-	if err := r.addRoots(q, r.Gate || rules.GatesTLS()); err != nil {
+	if err := r.addRoots(q, r.Gate || rules.GatesTLS(), rules.Confines()); err != nil {
 		return err
 	}
 	if names := proxyVariables(); names != "" {
@@ -122,6 +122,8 @@ func (r *run) compose() (err error) {
 		Limits:  r.inherited.limits,
 		Ignored: r.inherited.ignored,
 	}
+	r.notes.places = currentUser().Places(r.sources.spec.Project)
+	q.command.Places = r.notes.places
 	q.start.Command, q.start.PolicyFile = q.command, r.sources.savesTo()
 	if r.account != nil {
 		q.command.User = &r.account.Identity

@@ -7,7 +7,7 @@ import (
 )
 
 // addRoots tells the supervisor what the user's programs trust, if the wall may gate TLS.
-func (r *run) addRoots(q *request, gates bool) error {
+func (r *run) addRoots(q *request, gates, confined bool) error {
 	// Only a client that is not root may meet the daemon, whose ceiling can gate a host that the policy does not.
 	if !gates && r.link != nil {
 		return nil
@@ -17,7 +17,7 @@ func (r *run) addRoots(q *request, gates bool) error {
 		return err
 	}
 	q.start.Roots, q.start.Stores = user.Roots, user.Stores
-	if gates {
+	if gates && !confined { // a layer has room for it
 		trust.PrepareHome(os.Getenv("HOME"))
 	}
 	return nil

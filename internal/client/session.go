@@ -29,6 +29,7 @@ func (r *run) begin(m control.Message) (err error) {
 	for _, warning := range m.Started.Warnings {
 		r.console.warn(warning)
 	}
+	r.notes.begin(m.Started, r.Command, r.console)
 	if r.Ready != nil {
 		r.Ready()
 	}
@@ -57,6 +58,7 @@ func (r *run) handle(m control.Message) {
 	switch {
 	case m.Event != nil:
 		r.tally.Add(*m.Event)
+		r.notes.event(*m.Event)
 		r.records.event(*m.Event)
 	case m.Packet != nil:
 		r.records.packet(*m.Packet)
@@ -130,6 +132,7 @@ func (r *run) finish(exit control.Exit) int {
 	r.warnOfReplacements()
 	r.journal.close(summary)
 	r.records.close(&summary, r.console)
+	r.notes.end(r.console)
 
 	if !r.Quiet {
 		var text strings.Builder

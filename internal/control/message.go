@@ -151,6 +151,7 @@ type Command struct {
 	Sockets []Place `json:"sockets,omitempty"`
 	// Protected are the files and directories that the command may not change, move or replace.
 	Protected []Place `json:"protected,omitempty"`
+	Places    *Places `json:"places,omitempty"`
 	// Placeholders are the secrets' variables, as KEY=value. They are set over Env.
 	Placeholders []string   `json:"placeholders,omitempty"`
 	Withheld     []Withheld `json:"withheld,omitempty"`
@@ -195,6 +196,9 @@ type Started struct {
 	Wall     string   `json:"wall"`
 	PID      int      `json:"pid,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
+
+	Confined *Confinement `json:"confined,omitempty"`
+	Unset    []string     `json:"unset,omitempty"` // the variables that the command went without
 }
 
 // Signal names a signal for the command or, with Group, for its process group.
@@ -295,6 +299,10 @@ type Status struct {
 	EventsLost uint64   `json:"events_lost"`
 	Pending    int      `json:"pending"`
 	Hidden     []string `json:"hidden,omitempty"` // the host's sockets and socket directories that are out of reach
+
+	Confined  *Confinement `json:"confined,omitempty"`
+	FileRules []string     `json:"file_rules,omitempty"` // the write, readonly and hide lines, as "FILE:LINE: TEXT"
+	Unset     []string     `json:"unset,omitempty"`
 
 	Traffic *traffic.Live `json:"traffic,omitempty"` // of a wall that is recorded
 }

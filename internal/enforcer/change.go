@@ -69,6 +69,9 @@ func (e *Enforcer) mayChange(old, next *Rules) error {
 			Hint:    "programs read their roots at launch: start the wall with --gate",
 		}
 	}
+	if err := mayChangeFiles(old, next); err != nil {
+		return err
+	}
 	if !slices.Equal(old.own.Sockets(), next.own.Sockets()) {
 		return &failure.Error{Message: "the unix sockets within a wall's reach are fixed when it starts", Hint: "start the wall again with the new rules"}
 	}

@@ -29,23 +29,25 @@ func init() {
 	runtime.LockOSThread() // set-up changes this thread's identity
 	_ = os.WriteFile("/proc/self/comm", []byte("agentwall-init"), 0)
 	supervisor := os.NewFile(socketFD, "supervisor")
-	pid, ok := launch(supervisor)
+	files := &fileRules{supervisor: supervisor}
+	pid, ok := launch(supervisor, files)
 	if ok {
-		go obey(supervisor, pid)
-		reap(supervisor, pid)
+		go obey(supervisor, pid, files.finish)
+		reap(supervisor, pid, files.finish)
 	}
+	files.finish()
 	unix.Exit(0)
 }
 
 // launch takes the plan, starts the command when told to, and reports how that went.
-func launch(supervisor *os.File) (pid int, ok bool) {
+func launch(supervisor *os.File, rules *fileRules) (pid int, ok bool) {
 	p, release, err := receivePlan(supervisor)
 	if err != nil {
 		return 0, false
 	}
 	defer release()
 	var r report
-	c, term, err := setUp(&p, &r)
+	c, term, err := setUp(&p, &r, rules)
 	if _, err := receive[order](supervisor); err != nil {
 		return 0, false
 	}
@@ -58,25 +60,32 @@ func launch(supervisor *os.File) (pid int, ok bool) {
 	}
 	sent := sendReport(supervisor, r, term.master)
 	unix.Close(term.master)
+	rules.run(err == nil)
 	return r.PID, err == nil && sent == nil
 }
 
 // setUp does all that needs privilege, gives that up, and returns with the child waiting to exec.
-func setUp(p *plan, r *report) (*child, terminal, error) {
+func setUp(p *plan, r *report, rules *fileRules) (*child, terminal, error) {
 	term := terminal{master: -1, slave: -1}
 	unix.Umask(0)
 	// Opened now, since root's /proc/sys is about to be read-only. It is missing without CONFIG_CHECKPOINT_RESTORE.
-	lastPID, _ := os.OpenFile("/proc/sys/kernel/ns_last_pid", os.O_WRONLY, 0)
+	lastPID := openLastPID(len(p.Rules) > 0)
 	defer lastPID.Close()
 
 	if err := creds.Become(p.User, creds.Of(p.User.UID)|1<<unix.CAP_SYS_ADMIN); err != nil {
 		return nil, term, err
 	}
-	built, err := view.Build(viewConfig(p))
+	if err := rules.plan(p); err != nil {
+		return nil, term, err
+	}
+	built, err := view.Build(rules.configure(viewConfig(p)))
 	if err != nil {
 		return nil, term, err
 	}
 	r.Hidden, r.Warnings = built.Hidden, append(built.Warnings, warnings(p)...)
+	if err := errors.Join(rules.built(built, r), rules.prepareGuard()); err != nil {
+		return nil, term, err
+	}
 	files, opened, err := descriptors(p.Command.Descriptors)
 	if err != nil {
 		return nil, term, err
@@ -111,7 +120,24 @@ func setUp(p *plan, r *report) (*child, terminal, error) {
 			return nil, term, fmt.Errorf("close the command's files: %w", err)
 		}
 	}
-	return c, term, harden()
+	kept, err := rules.privileges(p.User)
+	if err != nil {
+		return nil, term, err
+	}
+	return c, term, harden(kept)
+}
+
+// openLastPID returns nil if it fails. With apart it goes by a mount of its own, since one with a file open for writing
+// cannot be made read-only.
+func openLastPID(apart bool) *os.File {
+	name := "/proc/sys/kernel/ns_last_pid"
+	if apart {
+		// The descriptor stays open: closing it would unmount, and wait for the kernel.
+		tree, _ := unix.OpenTree(unix.AT_FDCWD, name, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+		name = "/proc/self/fd/" + strconv.Itoa(tree)
+	}
+	f, _ := os.OpenFile(name, os.O_WRONLY, 0)
+	return f
 }
 
 func viewConfig(p *plan) view.Config {
@@ -175,9 +201,9 @@ const (
 	sigIgnore  = 1 // SIG_IGN
 )
 
-// harden leaves init able to signal the wall's processes and little else, and them unable to signal or trace it.
-func harden() error {
-	if err := creds.Limit(1<<unix.CAP_KILL, 1<<unix.CAP_KILL); err != nil {
+// harden leaves init able to signal the wall's processes and little else but more, and them unable to signal or trace it.
+func harden(more creds.Caps) error {
+	if err := creds.Limit(1<<unix.CAP_KILL|more, 1<<unix.CAP_KILL|more); err != nil {
 		return err
 	}
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
@@ -196,10 +222,11 @@ func harden() error {
 }
 
 // obey delivers the supervisor's signals, and ends the wall when the supervisor has gone.
-func obey(supervisor *os.File, pid int) {
+func obey(supervisor *os.File, pid int, finish func()) {
 	for {
 		o, err := receive[order](supervisor)
 		if err != nil {
+			finish()
 			unix.Exit(0)
 		}
 		target := pid
@@ -212,8 +239,8 @@ func obey(supervisor *os.File, pid int) {
 	}
 }
 
-// reap collects orphans and reports the command's stops, until the command ends.
-func reap(supervisor *os.File, command int) {
+// reap collects orphans and reports the command's stops, until the command ends. It calls finish before it says so.
+func reap(supervisor *os.File, command int, finish func()) {
 	for {
 		var status unix.WaitStatus
 		pid, err := unix.Wait4(-1, &status, unix.WUNTRACED|unix.WALL, nil)
@@ -228,6 +255,9 @@ func reap(supervisor *os.File, command int) {
 			state = State{Stopped: true, Signal: int(status.StopSignal())}
 		} else if status.Signaled() {
 			state = State{Signal: int(status.Signal()), Code: 128 + int(status.Signal())}
+		}
+		if !state.Stopped {
+			finish()
 		}
 		if send(supervisor, state) != nil || !state.Stopped {
 			return

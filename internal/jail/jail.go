@@ -21,12 +21,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agentwall/events"
 	"agentwall/internal/control"
 	"agentwall/internal/failure"
 	"agentwall/internal/jail/view"
 	"agentwall/internal/linux/cgroup"
 	"agentwall/internal/linux/rundir"
 	"agentwall/internal/linux/unixsock"
+	"agentwall/policy"
 )
 
 // An Overlay is a file or directory that only this wall sees.
@@ -43,7 +45,8 @@ type Spec struct {
 	User     control.Identity
 	Cgroup   *cgroup.Cgroup // from cgroup.New
 	Overlays []Overlay
-	Env      []string // KEY=value, set over the command's
+	Env      []string         // KEY=value, set over the command's
+	Rules    policy.FileRules // need Command.Places
 
 	Listeners []Listener
 }
@@ -60,6 +63,7 @@ type Started struct {
 	Pty      *os.File // the master, if a terminal was asked for; the caller's to close
 	Hidden   []string // the host's sockets and socket directories that are out of reach
 	Warnings []string
+	Confined *control.Confinement
 }
 
 // A State says that the command was stopped by Signal, was killed by Signal, or exited. Unless it was stopped, Code is
@@ -67,6 +71,8 @@ type Started struct {
 type State struct {
 	Stopped      bool
 	Signal, Code int
+	// File, if set, is an event from the guard of the wall's files, and says nothing of the command.
+	File *events.Event
 }
 
 // A Jail is the supervisor's handle on init. Wait is for one goroutine; the other methods are safe beside it and each
@@ -90,7 +96,12 @@ func Prepare(spec Spec) (*Jail, error) {
 		listeners = append(listeners, control.Place{Path: []byte(l.Path), File: control.FileIndex(len(spec.Files))})
 		spec.Files = append(slices.Clip(spec.Files), l.Socket)
 	}
-	j, err := startInit(spec)
+	share, err := joinLayer(spec)
+	if err != nil {
+		return nil, err
+	}
+	defer share.Close()
+	j, err := startInit(spec, share.Registry, share.Mount)
 	if err != nil {
 		return nil, err
 	}
@@ -100,6 +111,9 @@ func Prepare(spec Spec) (*Jail, error) {
 		return nil, err
 	}
 	p.Listeners = listeners
+	if share.Registry != nil {
+		p.Share = &sharePlan{Range: share.Range, Mounted: share.Mount != nil}
+	}
 	go func() {
 		defer close(j.planned)
 		if sendPlan(j.conn, p) != nil {
@@ -109,7 +123,8 @@ func Prepare(spec Spec) (*Jail, error) {
 	return j, nil
 }
 
-func startInit(spec Spec) (*Jail, error) {
+// startInit gives init the command's files, and then those of more that are not nil.
+func startInit(spec Spec, more ...*os.File) (*Jail, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("start the wall's init: %w", err)
@@ -123,8 +138,10 @@ func startInit(spec Spec) (*Jail, error) {
 	}
 	const closed = ^uintptr(0) // the runtime puts /dev/null there
 	files := []uintptr{closed, closed, uintptr(unix.Stderr), uintptr(pair[1])}
-	for _, f := range spec.Files {
-		files = append(files, uintptr(number(f)))
+	for _, f := range slices.Concat(spec.Files, more) {
+		if f != nil {
+			files = append(files, uintptr(number(f)))
+		}
 	}
 	pid, err := syscall.ForkExec("/proc/self/exe", []string{initName}, &syscall.ProcAttr{
 		Dir:   "/",
@@ -158,7 +175,7 @@ func number(f *os.File) int {
 }
 
 func newPlan(spec Spec, initPID int) (p plan, err error) {
-	p = plan{Command: *spec.Command, User: spec.User, Overlays: spec.Overlays, Files: len(spec.Files), PID: initPID}
+	p = plan{Command: *spec.Command, User: spec.User, Overlays: spec.Overlays, Rules: spec.Rules, Files: len(spec.Files), PID: initPID}
 	p.Command.Env = overrideEnv(p.Command.Env, spec.Env)
 	if p.Command.Limits, err = capLimits(p.Command.Limits, spec.Cgroup.Caller()); err != nil {
 		return p, err
@@ -200,7 +217,7 @@ func (j *Jail) Start() (Started, error) {
 		reader.pty.Close()
 		return Started{}, r.Failure
 	}
-	return Started{PID: r.PID, Pty: reader.pty, Hidden: r.Hidden, Warnings: r.Warnings}, nil
+	return Started{PID: r.PID, Pty: reader.pty, Hidden: r.Hidden, Warnings: r.Warnings, Confined: r.Confined}, nil
 }
 
 // Signal sends a signal to the command or its process group. That the command has ended is no error.

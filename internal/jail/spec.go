@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,6 +32,8 @@ func check(spec Spec) error {
 		return errors.New("no command was given")
 	case !bytes.HasPrefix(c.Dir, []byte("/")):
 		return fmt.Errorf("the working directory %q is not an absolute path", c.Dir)
+	case len(spec.Rules) > 0 && (c.Places == nil || !filepath.IsLocal(c.Places.Key)):
+		return errors.New("rules about files need a project")
 	case spec.User.UID == math.MaxUint32 || spec.User.GID == math.MaxUint32: // to setresuid, "stay root"
 		return errors.New("-1 is not a user or group id")
 	case slices.ContainsFunc(slices.Concat(c.Argv, c.Env, [][]byte{c.Dir}), hasNUL):

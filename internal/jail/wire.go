@@ -13,6 +13,7 @@ import (
 	"agentwall/internal/control"
 	"agentwall/internal/failure"
 	"agentwall/internal/linux/unixsock"
+	"agentwall/policy"
 )
 
 // Init's descriptors: its socket to the supervisor, then Spec.Files in order.
@@ -29,6 +30,8 @@ type plan struct {
 	Listeners []control.Place
 	Overlays  []Overlay
 	Sizes     []int // of the overlays' Data, which follows the plan as it is: JSON is slow for megabytes
+	Rules     policy.FileRules
+	Share     *sharePlan
 	Bound     []unixsock.Socket
 	Cgroups   map[uint64]string
 	Files     int // how many there are
@@ -46,6 +49,7 @@ type report struct {
 	PID      int
 	Hidden   []string
 	Warnings []string
+	Confined *control.Confinement
 	Failure  *failure.Error
 }
 

@@ -17,6 +17,9 @@ func describe(e events.Event, color bool) string {
 	if e.Type == events.Lost {
 		return yellow.paint("lost", color) + " " + plural(e.Count, "event") + ": " + brief(cmp.Or(e.Detail, "too many to record"))
 	}
+	if e.Type == events.File {
+		return describeFile(e, color)
+	}
 	word, tone := headline(e)
 	var b strings.Builder
 	b.WriteString(tone.paint(word, color))

@@ -120,6 +120,9 @@ func (b *builder) preservedFiles() []preservedFile {
 // restore shows k again under each of its names that has gone.
 func (b *builder) restore(k preservedFile) error {
 	for _, name := range slices.Compact(k.names) {
+		if !k.is(unix.S_IFSOCK) && b.isHidden(name) {
+			continue
+		}
 		spot, created, err := b.place(name, k.is(unix.S_IFDIR))
 		if unreachable(err) || errors.Is(err, errForeign) {
 			continue // the host has removed it meanwhile
@@ -127,7 +130,8 @@ func (b *builder) restore(k preservedFile) error {
 		if err != nil {
 			return err
 		}
-		if created {
+		// Through the home's layer, a socket has another inode, to which nothing connects.
+		if created || k.is(unix.S_IFSOCK) && spot.id() != k.id() && b.Layout != nil && !spot.is(unix.S_IFDIR) {
 			err = done(bind(k.node, spot, unix.AT_RECURSIVE, 0))
 		}
 		spot.close()

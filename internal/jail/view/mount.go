@@ -55,27 +55,36 @@ func makeReadOnly(n *node) error {
 	return done(bind(n, n, unix.AT_RECURSIVE, unix.MOUNT_ATTR_RDONLY))
 }
 
-// fresh mounts a new file system on target. Each option is KEY=VALUE.
+// fresh mounts a new file system on target. Each option is KEY=VALUE, or a flag.
 func fresh(kind string, target *node, attrs int, options ...string) (*node, error) {
+	tree, err := detached(kind, attrs, options...)
+	if err != nil {
+		return nil, err
+	}
+	return attach(tree, target)
+}
+
+// detached makes a new file system, and a mount of it that is attached nowhere.
+func detached(kind string, attrs int, options ...string) (*node, error) {
 	context, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
 	if err != nil {
 		return nil, err
 	}
 	defer unix.Close(context)
 	for _, option := range append(options, "source="+kind) {
-		key, value, _ := strings.Cut(option, "=")
-		if err := unix.FsconfigSetString(context, key, value); err != nil {
+		if key, value, ok := strings.Cut(option, "="); ok {
+			err = unix.FsconfigSetString(context, key, value)
+		} else {
+			err = unix.FsconfigSetFlag(context, key)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("%s option %s: %w", kind, option, err)
 		}
 	}
 	if err := unix.FsconfigCreate(context); err != nil {
 		return nil, err
 	}
-	tree, err := adopt(unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, attrs))
-	if err != nil {
-		return nil, err
-	}
-	return attach(tree, target)
+	return adopt(unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, attrs))
 }
 
 // replace puts an empty directory of ours, with the same owner and mode, in dir's place.

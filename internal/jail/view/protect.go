@@ -82,6 +82,10 @@ func (b *builder) protect(list []preservedFile) error {
 		}
 		return err
 	}
+	var ways []string
+	if b.Layout != nil {
+		ways = b.Layout.Pins
+	}
 	for _, k := range list {
 		for _, name := range k.names {
 			err := visit(name, 0, func(n *node) error {
@@ -94,17 +98,20 @@ func (b *builder) protect(list []preservedFile) error {
 				return err
 			}
 			// Even if the file is hidden, the way to it is pinned as far as it leads.
-			var failed error
-			last, _, err := walk(name, func(n *node) error {
-				failed = pin(n)
-				return failed
-			})
-			if last != nil {
-				last.close()
-			}
-			if failed != nil || err != nil && !unreachable(err) {
-				return fmt.Errorf("pin %s: %w", name, err)
-			}
+			ways = append(ways, name)
+		}
+	}
+	for _, name := range ways {
+		var failed error
+		last, _, err := walk(name, func(n *node) error {
+			failed = pin(n)
+			return failed
+		})
+		if last != nil {
+			last.close()
+		}
+		if failed != nil || err != nil && !unreachable(err) {
+			return fmt.Errorf("pin %s: %w", name, err)
 		}
 	}
 	return cover(top)

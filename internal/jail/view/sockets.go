@@ -32,6 +32,10 @@ func (b *builder) hideSockets() error {
 	if err != nil {
 		return err
 	}
+	if err := b.applyRules(); err != nil {
+		return err
+	}
+	kept = b.keepWritable(kept)
 	if err := b.hideDirectories(); err != nil {
 		return err
 	}

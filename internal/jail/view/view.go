@@ -9,11 +9,14 @@ package view
 
 import (
 	"fmt"
+	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/control"
+	"agentwall/internal/jail/layer"
+	"agentwall/internal/jail/layout"
 	"agentwall/internal/linux/mountinfo"
 	"agentwall/internal/linux/rundir"
 	"agentwall/internal/linux/unixsock"
@@ -40,12 +43,20 @@ type Config struct {
 	Withheld  []control.Withheld
 	Bound     []unixsock.Socket // are hidden
 	Cgroups   map[uint64]string // by a hierarchy's device, the directory to show in its place
+
+	Layout *layout.Layout // nil if there are no rules about files
+	Layer  layer.Dir
+	Share  layer.Share
 }
 
 // Result is what the user may want to know of a view.
 type Result struct {
 	Hidden   []string
 	Warnings []string
+
+	// If the home has a layer, these must stay open for as long as the wall lasts.
+	HomeMount int
+	LayerLock *os.File
 }
 
 type builder struct {
@@ -56,6 +67,8 @@ type builder struct {
 	allowed  map[identity]bool
 	replicas map[uint64]*node // by device
 	staged   int
+	layerDev uint64
+	unsealed []*node // hidden directories, still writable
 
 	withheldNames map[string][]string // by path
 }
@@ -81,11 +94,12 @@ func Build(c Config) (Result, error) {
 		do   func() error
 	}{
 		{"find the secrets' files", b.nameWithheld},
-		{"hide the host's sockets", b.hideSockets},
+		{"hide the host's files and sockets", b.hideSockets},
 		{"offer the supervisor's sockets", b.listen},
 		{"hide the host's processes, terminals and cgroups", b.hideSystem},
 		{"lay files over the host's", b.layOverlays},
 		{"withhold the secrets' files", b.withhold},
+		{"hide directories", b.sealHidden},
 		{"protect the run's files", func() error { return b.protect(protected) }},
 	} {
 		if err := step.do(); err != nil {

@@ -3,6 +3,7 @@ package view
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"path"
 	"slices"
 
@@ -61,6 +62,8 @@ func (b *builder) withholdIn(dir *node, name string, w control.Withheld) error {
 	_, inProject := mountinfo.Below(path.Clean(b.Dir), where)
 	inProject = inProject && b.Dir != "/" && b.Dir != envlist.Get(b.Env, "HOME")
 	switch busy := err != nil || b.inUse(dir, where, 1); {
+	case b.onLayer(dir):
+		return b.withholdOnLayer(name, entries, w)
 	case w.Copy == nil && (busy || inProject):
 		return visit(name, unix.O_NOFOLLOW, cover)
 	case busy:
@@ -89,4 +92,20 @@ func (b *builder) withholdIn(dir *node, name string, w control.Withheld) error {
 	}
 	defer file.close()
 	return b.fill(file, Overlay{Data: w.Copy, Writable: true})
+}
+
+// withholdOnLayer needs no replica, which would lose new entries: the layer's mask keeps the real file out, whatever
+// replaces it.
+func (b *builder) withholdOnLayer(name string, beside []fs.DirEntry, w control.Withheld) error {
+	for _, entry := range beside {
+		if slices.ContainsFunc(w.Omit, func(pattern string) bool { ok, _ := path.Match(pattern, entry.Name()); return ok }) {
+			if err := visit(path.Join(path.Dir(name), entry.Name()), unix.O_NOFOLLOW, cover); err != nil {
+				return err
+			}
+		}
+	}
+	if w.Copy == nil {
+		return visit(name, unix.O_NOFOLLOW, cover)
+	}
+	return b.lay(Overlay{Path: name, Data: w.Copy, Writable: true})
 }

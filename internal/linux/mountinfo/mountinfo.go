@@ -108,3 +108,21 @@ func (t Table) Aliases(id uint64, name string) []string {
 	}
 	return names
 }
+
+// Within returns the mounts that show something from inside dir, a path with no symbolic link on the mount with that id.
+// The Root of each is rewritten as a path under dir.
+func (t Table) Within(id uint64, dir string) (mounts []Mount) {
+	for _, home := range t {
+		rest, ok := Below(home.Point, dir)
+		if home.ID != id || !ok {
+			continue
+		}
+		for _, m := range t {
+			if inner, ok := Below(path.Join(home.Root, rest), m.Root); ok && inner != "" && m.Dev == home.Dev {
+				m.Root = path.Join(dir, inner)
+				mounts = append(mounts, m)
+			}
+		}
+	}
+	return mounts
+}

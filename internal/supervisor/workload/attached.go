@@ -36,7 +36,10 @@ func newAttached(r Request) (Workload, error) {
 func (a *attached) Network() *os.File       { return a.network }
 func (a *attached) Owner() control.Identity { return a.owner }
 
-func (a *attached) Prepare(status *control.Status, _ *enforcer.Rules) (subject enforcer.Subject, err error) {
+func (a *attached) Prepare(status *control.Status, rules *enforcer.Rules) (subject enforcer.Subject, err error) {
+	if err := refuseFileRules(rules.InForce); err != nil {
+		return subject, err
+	}
 	if a.cgroup, err = cgroup.Open(a.path); err != nil {
 		return subject, err
 	}

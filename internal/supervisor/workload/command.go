@@ -28,6 +28,8 @@ type command struct {
 	cgroup   *cgroup.Cgroup
 	jail     *jail.Jail
 	warnings []string // for the client, at the start
+	unset    []string
+	guarded  bool // it has rules about files, so init has work to do when it ends
 	exited   chan Exit
 
 	whySocket   *os.File
@@ -63,6 +65,9 @@ func (c *command) Prepare(status *control.Status, rules *enforcer.Rules) (enforc
 	subject.Vault, spec.Env = vault, append(spec.Env, spec.Command.Placeholders...)
 	spec.Env = append(spec.Env, "AGENTWALL="+status.Wall)
 	if err := c.offerWhy(&spec); err != nil {
+		return subject, err
+	}
+	if err := c.applyFileRules(&spec, status, rules.InForce); err != nil {
 		return subject, err
 	}
 	for _, arg := range spec.Command.Argv[:min(len(spec.Command.Argv), 32)] {
@@ -103,6 +108,7 @@ func (c *command) Start(status *control.Status, m *control.Message) error {
 	}
 	status.PID, status.Hidden = started.PID, started.Hidden
 	m.Started.PID, m.Started.Warnings = started.PID, append(c.warnings, started.Warnings...)
+	c.describeFiles(started.Confined, status, m.Started)
 	if started.Pty != nil {
 		m.Files = []*os.File{started.Pty}
 	}
@@ -118,6 +124,10 @@ func (c *command) follow() Exit {
 		state, err := c.jail.Wait()
 		if err != nil {
 			return Exit{Lost: fmt.Errorf("lost the command: %w", err)}
+		}
+		if state.File != nil {
+			c.Report(*state.File)
+			continue
 		}
 		if !state.Stopped {
 			return Exit{Signal: state.Signal, Code: state.Code}
@@ -143,10 +153,14 @@ func (c *command) Stop(gently bool, shut func() error) Exit {
 		}
 	}
 	_ = c.jail.SignalAll(syscall.SIGKILL)
+	patience := time.Second
+	if c.guarded {
+		patience = time.Minute
+	}
 	select {
 	case exit := <-c.exited:
 		return exit
-	case <-time.After(time.Second): // removing the cgroup kills what is left
+	case <-time.After(patience): // removing the cgroup kills what is left
 		return Exit{Signal: int(syscall.SIGKILL), Code: 128 + int(syscall.SIGKILL)}
 	}
 }

@@ -1,0 +1,113 @@
+package explain
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"agentwall/internal/control"
+	"agentwall/internal/jail/layer"
+	"agentwall/internal/jail/layout"
+	"agentwall/internal/linux/fswalk"
+	"agentwall/policy"
+)
+
+// A FileVerdict says what a command may do with a path.
+type FileVerdict struct {
+	Access     policy.FileAccess
+	Path       string // with no symbolic link
+	Rule, Note string
+	Hint       string // the line that would give more
+}
+
+// File decides on a path, which may start with ~ or be relative to the working directory, as a wall started now would.
+func File(p *policy.Policy, at *control.Places, name string) (FileVerdict, error) {
+	places := at.ForPolicy(uint32(os.Geteuid()))
+	if name == "" {
+		return FileVerdict{}, &policy.Error{Message: "file: needs a path", Hint: "for example: file:~/.ssh/config"}
+	}
+	dir, err := os.Getwd()
+	if err != nil {
+		return FileVerdict{}, err
+	}
+	if name == "~" || strings.HasPrefix(name, "~/") {
+		name = places.Home + name[1:]
+	} else if !filepath.IsAbs(name) {
+		name = dir + "/" + name
+	}
+	rules, err := p.Files(places)
+	if err != nil {
+		return FileVerdict{}, err
+	}
+	l, err := layout.New(layout.Request{
+		Rules: rules, Home: places.Home, Project: places.Project, State: string(at.State), Config: string(at.Config),
+		Temp: os.Getenv("TMPDIR"), Needed: append(filepath.SplitList(os.Getenv("PATH")), dir),
+		WasHidden: layer.At(string(at.State), at.Key).Load(layer.Hidden),
+	})
+	if err != nil {
+		return FileVerdict{}, err
+	}
+	return decideFile(l, fswalk.Follow(name)), nil
+}
+
+func decideFile(l *layout.Layout, t fswalk.Trail) FileVerdict {
+	rule, kind := l.Decide(t.Real)
+	v := FileVerdict{Access: rule.Access, Path: t.Real, Rule: rule.Rule}
+	_, above := l.Decide(t.Reached)
+	if kind == layout.Real && above != layout.Real {
+		// No mount can go on what is missing.
+		rule, kind = l.Decide(t.Reached)
+		v.Access, v.Note = rule.Access, "it does not exist, so the rule has no effect: make it before the wall starts"
+		return v
+	}
+	switch {
+	case kind == layout.Real && slices.ContainsFunc(l.Tracked, func(name string) bool { return fswalk.Within(name, t.Real) }):
+		v.Note = "git tracks it, so it stays writable; a run names it if it changes"
+		return v
+	case kind == layout.Real:
+		return v
+	case kind == layout.Own:
+		v.Note = "each wall has a directory of its own there, which goes with it"
+	case kind == layout.Layer:
+		v.Note = "changes go to the project's layer, and not to your home"
+	case rule.Pattern == "":
+		v.Note = "the wall is confined, and no write line names it"
+	case slices.ContainsFunc(l.Watches, func(w layout.Watch) bool { return w.GitConfig && w.Matches(t.Real) }):
+		v.Note = "git works on a private copy; what is harmless in it is kept at the end"
+	case kind == layout.RealReadOnly && above == layout.Real:
+		v.Note = "it does not exist; what the command writes there is set aside"
+	}
+	target, keyword := t.Real, "write "
+	if kind == layout.Cover {
+		keyword = "readonly "
+	} else if t.Err != nil && above != layout.Real && t.Reached != l.Home && t.Reached != "/" {
+		target = t.Reached
+	}
+	switch {
+	case rule.Tier > 0 && strings.HasPrefix(rule.Rule, layout.BuiltIn):
+		v.Note = "no rule can change that"
+	case rule.Tier > 0:
+		v.Note = "only the administrator can change the ceiling"
+	case rule.Pattern != "" && !rule.Preset && rule.Matches(t.Real):
+		v.Note = "to allow it, take it out of that line"
+	default:
+		v.Hint = keyword + spell(l, target)
+	}
+	return v
+}
+
+// spell writes a path as a policy would have it.
+func spell(l *layout.Layout, name string) string {
+	if fswalk.Within(l.Project, name) && !fswalk.Within(l.Project, l.Home) {
+		rest, _ := filepath.Rel(l.Project, name)
+		if strings.ContainsAny(rest, `=~"'`) {
+			rest = "./" + rest
+		}
+		return policy.QuotePath(rest)
+	}
+	if fswalk.Within(l.Home, name) && l.Home != "/" {
+		return "~" + policy.QuotePath(name[len(l.Home):])
+	}
+	return policy.QuotePath(name)
+}

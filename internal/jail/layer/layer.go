@@ -1,0 +1,146 @@
+// Package layer keeps the private copy of the home that a project's confined walls write to: where it lies, who uses it,
+// and what it holds. Package view mounts it.
+package layer
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Dir is where one project's layer is kept. Whoever uses the layer holds a shared flock on it.
+type Dir string
+
+// At returns the layer of the project with that key, under agentwall's state directory.
+func At(state, key string) Dir { return Dir(filepath.Join(state, "layers", key)) }
+
+// Files returns the directory that holds what the walls have written, laid out like the home.
+func (d Dir) Files() string { return filepath.Join(string(d), "home") }
+
+// Work returns the directory that overlayfs needs for itself.
+func (d Dir) Work() string { return filepath.Join(string(d), "work") }
+
+// ErrInUse means that a wall has the layer mounted.
+var ErrInUse = errors.New("a running wall uses the layer")
+
+// lock waits for at most patience.
+func (d Dir) lock(how int, patience time.Duration) (*os.File, error) {
+	f, err := os.OpenFile(string(d), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := flockWithin(f, how, patience); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+func flockWithin(f *os.File, how int, patience time.Duration) error {
+	for end := time.Now().Add(patience); ; time.Sleep(time.Millisecond) {
+		if err := unix.Flock(int(f.Fd()), how|unix.LOCK_NB); !errors.Is(err, unix.EWOULDBLOCK) {
+			return err
+		}
+		if time.Now().After(end) {
+			return ErrInUse
+		}
+	}
+}
+
+// Use marks the layer as in use until the result is closed.
+func (d Dir) Use() (*os.File, error) { return d.lock(unix.LOCK_SH, 10*time.Second) }
+
+// Prepare is Use for the wall that is about to mount the layer. It makes the directories, the top one with mode perm.
+func (d Dir) Prepare(perm fs.FileMode) (*os.File, error) {
+	if err := os.MkdirAll(string(d), 0o700); err != nil {
+		return nil, err
+	}
+	lock, err := d.lock(unix.LOCK_EX, 10*time.Second)
+	if err != nil {
+		return nil, err
+	}
+	err = errors.Join(d.remove(d.Work()), os.Mkdir(d.Work(), 0o700), os.MkdirAll(d.Files(), 0o700), os.Chmod(d.Files(), perm|0o700))
+	if err = errors.Join(err, unix.Flock(int(lock.Fd()), unix.LOCK_SH)); err != nil {
+		lock.Close()
+		return nil, err
+	}
+	return lock, nil
+}
+
+// Reset empties the layer, if check agrees. It follows no link, and returns ErrInUse while a wall uses it.
+func (d Dir) Reset(check func() error) error {
+	lock, err := d.lock(unix.LOCK_EX, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := check(); err != nil {
+		return err
+	}
+	return errors.Join(d.remove(d.Files()), d.remove(d.Work()), d.remove(filepath.Join(string(d), string(Hidden))))
+}
+
+// remove takes away an entry of d with all below it, though its directories be read-only, as Go's module cache is.
+func (d Dir) remove(name string) error {
+	root, err := os.OpenRoot(string(d))
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return RemoveAll(root, filepath.Base(name))
+}
+
+// RemoveAll is os.Root's, but opens up the directories that are closed to their owner.
+func RemoveAll(root *os.Root, name string) error {
+	if info, err := root.Lstat(name); err != nil || !info.IsDir() {
+		return root.RemoveAll(name)
+	}
+	_ = root.Chmod(name, 0o700) // if this matters, the next step fails
+	dir, err := root.OpenRoot(name)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	entries, err := fs.ReadDir(dir.FS(), ".")
+	for _, entry := range entries {
+		if entry.IsDir() {
+			err = errors.Join(err, RemoveAll(dir, entry.Name()))
+		}
+	}
+	return errors.Join(err, root.RemoveAll(name))
+}
+
+// A List is a file of paths that is kept beside the layer.
+type List string
+
+// The lists.
+const (
+	Masked List = "masked" // what the mounted layer never shows of the real home
+	Hidden List = "hidden" // the untracked files of the project that runs have hidden
+)
+
+// Load returns a list, which is empty if it was never saved.
+func (d Dir) Load(list List) []string {
+	data, _ := os.ReadFile(filepath.Join(string(d), string(list)))
+	return strings.FieldsFunc(string(data), func(c rune) bool { return c == 0 })
+}
+
+// Save replaces a list.
+func (d Dir) Save(list List, paths []string) error {
+	file, text := filepath.Join(string(d), string(list)), strings.Join(paths, "\x00")
+	if old, _ := os.ReadFile(file); string(old) == text {
+		return nil
+	}
+	if err := errors.Join(os.MkdirAll(string(d), 0o700), os.WriteFile(file, []byte(text), 0o600)); err != nil {
+		return fmt.Errorf("keep the list of %s files: %w", list, err)
+	}
+	return nil
+}

@@ -1,0 +1,117 @@
+// Package fswalk lists the directories of a tree quickly, and follows a path one link at a time.
+package fswalk
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Dirs calls visit for root and each directory below it, parents first, with its depth. It enters a directory only if
+// visit returns true, follows no link, and passes over what it cannot read.
+//
+// Its cost follows the number of directories, not of files, where a directory's link count tells that it has none in it.
+func Dirs(root string, visit func(dir string, depth int, st *unix.Stat_t) bool) {
+	counts := make(map[uint64]bool) // by device
+	var walk func(dir string, depth int)
+	walk = func(dir string, depth int) {
+		var st unix.Stat_t
+		if unix.Lstat(dir, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFDIR || !visit(dir, depth, &st) {
+			return
+		}
+		if _, known := counts[st.Dev]; !known {
+			counts[st.Dev] = countsSubdirectories(dir)
+		}
+		if counts[st.Dev] && st.Nlink == 2 {
+			return
+		}
+		for _, entry := range List(dir) {
+			if entry.IsDir() {
+				walk(path.Join(dir, entry.Name()), depth+1)
+			}
+		}
+	}
+	walk(root, 0)
+}
+
+func countsSubdirectories(dir string) bool {
+	var st unix.Statfs_t
+	return unix.Statfs(dir, &st) == nil && (st.Type == unix.EXT4_SUPER_MAGIC || st.Type == unix.XFS_SUPER_MAGIC || st.Type == unix.TMPFS_MAGIC)
+}
+
+// List returns the entries of a directory in no order, or as many as could be read.
+func List(dir string) []fs.DirEntry {
+	f, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	entries, _ := f.ReadDir(-1)
+	return entries
+}
+
+// A Trail is where a path leads.
+type Trail struct {
+	Real    string   // with no symbolic link, whether or not it exists
+	Links   []string // the links on the way, each by its own real path
+	Reached string   // as much of Real as could be reached
+	Err     error    // why that is not all of it
+}
+
+// Follow resolves an absolute path.
+func Follow(name string) Trail {
+	const maxLinks = 40
+	t := Trail{Reached: "/"}
+	for rest := name; rest != ""; {
+		part, after, _ := strings.Cut(rest, "/")
+		next := path.Join(t.Reached, part)
+		target, err := os.Readlink(next)
+		switch {
+		case errors.Is(err, unix.EINVAL): // it exists, and is no link
+			t.Reached, rest = next, after
+			continue
+		case err == nil && len(t.Links) == maxLinks:
+			err = unix.ELOOP
+		}
+		if err != nil {
+			t.Real, t.Err = path.Join(next, after), err
+			return t
+		}
+		t.Links, rest = append(t.Links, next), target+"/"+after
+		if path.IsAbs(target) {
+			t.Reached = "/"
+		}
+	}
+	t.Real = t.Reached
+	return t
+}
+
+// Within reports whether name is dir or lies under it. Both must be clean, and an empty dir holds nothing.
+func Within(dir, name string) bool {
+	rest, ok := strings.CutPrefix(name, dir)
+	return dir != "" && ok && (rest == "" || rest[0] == '/' || dir == "/")
+}
+
+// ReadSmall returns the contents of a regular file of at most limit bytes. It follows no link, and waits for no FIFO.
+func ReadSmall(name string, limit int64) ([]byte, error) {
+	fd, err := unix.Openat2(unix.AT_FDCWD, name, &unix.OpenHow{Flags: unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
+	}
+	f := os.NewFile(uintptr(fd), name)
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() || info.Size() > limit {
+		return nil, &fs.PathError{Op: "read", Path: name, Err: errors.New("not a regular file, or too large")}
+	}
+	data := make([]byte, info.Size())
+	_, err = f.ReadAt(data, 0)
+	return data, err
+}

@@ -1,0 +1,56 @@
+package workload
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+
+	"agentwall/internal/control"
+	"agentwall/internal/failure"
+	"agentwall/internal/jail"
+	"agentwall/internal/linux/envlist"
+	"agentwall/policy"
+)
+
+// applyFileRules gives spec the rules about files, and takes the unset variables from its command.
+func (c *command) applyFileRules(spec *jail.Spec, status *control.Status, p *policy.Policy) (err error) {
+	spec.Command.Env = slices.DeleteFunc(spec.Command.Env, func(entry []byte) bool {
+		name, _, _ := bytes.Cut(entry, []byte("="))
+		unset := p.Unsets(string(name))
+		if _, replaced := envlist.Lookup(spec.Env, string(name)); unset && !replaced {
+			c.unset = append(c.unset, string(name))
+		}
+		return unset
+	})
+	if !p.HasFileRules() {
+		return nil
+	}
+	at := spec.Command.Places
+	if at == nil {
+		return &failure.Error{Message: "the host's ceiling has rules about files, and this agentwall is too old for them", Hint: "use the one that the daemon runs"}
+	}
+	spec.Rules, err = p.Files(at.ForPolicy(c.owner.UID))
+	for _, r := range spec.Rules {
+		status.FileRules = append(status.FileRules, r.Rule)
+	}
+	status.FileRules, c.guarded = slices.Compact(status.FileRules), true
+	return err
+}
+
+// describeFiles tells the client and status what the rules came to.
+func (c *command) describeFiles(confined *control.Confinement, status *control.Status, started *control.Started) {
+	slices.Sort(c.unset)
+	status.Confined, status.Unset = confined, slices.Compact(c.unset)
+	started.Confined, started.Unset = status.Confined, status.Unset
+}
+
+// refuseFileRules is for a workload whose processes are not the wall's to start.
+func refuseFileRules(p *policy.Policy) error {
+	if lines := p.FileLines(); len(lines) > 0 {
+		return &failure.Error{
+			Message: fmt.Sprintf("%q needs agentwall run: files and variables are set when a command starts", lines[0]),
+			Hint:    "leave out write, readonly, hide, unset and keep, and the workspace preset",
+		}
+	}
+	return nil
+}
