@@ -65,3 +65,12 @@ func TestStandingApproval(t *testing.T) {
 	wantEvent(t, s.OK(), events.Event{Type: events.Approved, Reason: "standing"})
 	wantRequestLines(t, site.Server, "POST /save x", "POST /save x")
 }
+
+// A job in the background shows no prompt, so the bell is all that tells of its question.
+func TestHeldRingsFromTheBackground(t *testing.T) {
+	k := sitAtShell(t)
+	k.l.Site("office.test")
+	k.press("agentwall run --ask office.test -- curl -sd x https://office.test/ </dev/null &\r")
+	awaitHeld(k.l, 1)
+	k.expect("\a")
+}

@@ -9,10 +9,10 @@ import (
 	"agentwall/internal/lab/labtest"
 )
 
-// projectWithPolicy makes a directory of alice's with a subdirectory src, and gives it a policy.
-func projectWithPolicy(l *labtest.Lab, name, rules string) (dir, file string) {
+// shopWithPolicy makes alice's ~/shop, with a subdirectory src, and gives it a policy.
+func shopWithPolicy(l *labtest.Lab, rules string) (dir, file string) {
 	home := l.Home(lab.Alice)
-	dir = home + "/" + name
+	dir = home + "/shop"
 	l.WriteFile(dir+"/src/main.c", "", 0o644)
 	return dir, l.WriteFile(project.User{Home: home}.PolicyFile(dir), rules, 0o644)
 }
@@ -28,7 +28,7 @@ func TestProjectPolicyIsChosenByDirectory(t *testing.T) {
 	site := l.Site("shop.test", "team.test", "general.test")
 	general := l.WriteFile(l.Home(lab.Alice)+"/.config/agentwall/policy", "general.test", 0o644)
 	team := l.WriteFile(l.Home(lab.Alice)+"/team.policy", "team.test\n", 0o644)
-	shop, file := projectWithPolicy(l, "shop", "shop.test\ninclude ~/team.policy\n")
+	shop, file := shopWithPolicy(l, "shop.test\ninclude ~/team.policy\n")
 	visit := func(mark string) lab.Cmd {
 		return lab.Shell(`for host in shop team general; do curl -s "https://$host.test/$1/$host"; done; true`, mark)
 	}
@@ -52,7 +52,7 @@ func TestRulesAreSavedToTheWallsProject(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
 	l.Site("saved.test", "asked.test")
-	shop, file := projectWithPolicy(l, "shop", "# shop")
+	shop, file := shopWithPolicy(l, "# shop")
 	k := sitAt(l, inDir(shop, lab.Shell("curl -s https://asked.test; read -r _; curl -fs https://saved.test").InWall("--name", "w", "--ask-new")), "")
 	k.expect("asked.test:443", "then Enter")
 	k.press("always\r")
@@ -72,7 +72,7 @@ func TestRulesAreSavedToTheWallsProject(t *testing.T) {
 func TestPolicyEditChecksTheResult(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
-	shop, file := projectWithPolicy(l, "shop", "a.test\n")
+	shop, file := shopWithPolicy(l, "a.test\n")
 	edit := func(line string) lab.Result {
 		return l.Run(inDir(shop+"/src", lab.Command("agentwall", "policy", "edit").With("EDITOR=sed -i '$a"+line+"'")))
 	}

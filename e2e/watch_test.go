@@ -66,7 +66,7 @@ func TestWatchInTmux(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
 	office, docs := l.Site("office.test"), l.Site("docs.test")
-	shop, file := projectWithPolicy(l, "shop", "ask office.test\n")
+	shop, file := shopWithPolicy(l, "ask office.test\n")
 	p := startPane(l, `agentwall watch; echo "watch ended with $?"; sleep 600`)
 	p.expect("No wall is running")
 	s := startWalledShell(l, arm{walled: true})

@@ -39,7 +39,7 @@ Examples:
 func disarmCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "disarm",
-		Usage:       "take back what arm approved, if it is still unspent",
+		Usage:       "take back what arm approved, if it is still unspent, and standing approvals",
 		ArgsUsage:   "WALL",
 		Description: "Example:\n  agentwall disarm w1",
 		Action: func(c *cli.Context) error {

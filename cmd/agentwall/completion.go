@@ -70,6 +70,8 @@ func choices(app *cli.App, command, placeholder string) string {
 	switch {
 	case command == "completion":
 		words = []string{"bash", "zsh", "fish"}
+	case command == "policy":
+		words = []string{"path", "edit"}
 	case command == "help":
 		for _, c := range app.VisibleCommands() {
 			words = append(words, c.Name)

@@ -75,10 +75,12 @@ func (w *webhook) Write(e events.Event) error {
 		return nil
 	}
 	room := mostQueued
-	if e.Type == events.Deny || e.Type == events.Untrusted || e.Type == events.Warning {
+	switch e.Type {
+	case events.Deny, events.Untrusted, events.Warning:
 		room -= mostQueued / 10 // kept for questions, budgets, refusals and changes of policy
-	} else if e.Type == events.Held {
+	case events.Held:
 		room -= mostQueued / 20
+	default:
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
