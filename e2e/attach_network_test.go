@@ -38,13 +38,11 @@ func (c container) command(cmd lab.Cmd) lab.Cmd {
 	return cmd
 }
 
-// idle starts a process that stays, and returns the path of its network namespace.
-func (c container) idle(prefix ...string) string {
+// idle starts a process that stays.
+func (c container) idle(prefix ...string) {
 	cmd := c.command(lab.Shell("echo up; read _"))
 	cmd.Args, cmd.Interactive = append(prefix, cmd.Args...), true
-	p := c.Start(cmd)
-	p.Await("up")
-	return fmt.Sprintf("/proc/%d/ns/net", p.PID)
+	c.Start(cmd).Await("up")
 }
 
 func (c container) attach(flags ...string) lab.Cmd {

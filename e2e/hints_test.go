@@ -83,7 +83,7 @@ func TestFollowingEachHintEndsInSuccess(t *testing.T) {
 		t.Parallel()
 		l := newLab(t)
 		met := followHints(l, "", func(flags ...string) lab.Result {
-			c, answered := startSelfCaller(l, "7077", flags...), make(chan struct{})
+			c, answered := startSelfCaller(l, flags...), make(chan struct{})
 			go func() {
 				if conn, err := l.Internet.Dial(t.Context(), "tcp", lab.HostV4+":7077"); err == nil {
 					defer conn.Close()

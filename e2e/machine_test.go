@@ -76,8 +76,9 @@ type selfCaller struct {
 	calls int
 }
 
-func startSelfCaller(l *labtest.Lab, port string, flags ...string) *selfCaller {
-	cmd := probeCallSelf(port).InWall(flags...)
+// startSelfCaller has it listen on port 7077, in a wall.
+func startSelfCaller(l *labtest.Lab, flags ...string) *selfCaller {
+	cmd := probeCallSelf("7077").InWall(flags...)
 	cmd.Interactive = true
 	c := &selfCaller{Process: l.Start(cmd)}
 	c.Await("listening")
@@ -95,7 +96,7 @@ func TestGuardProgramCallsItselfAtTheMachinesAddress(t *testing.T) {
 	t.Parallel()
 	for _, flags := range [][]string{nil, {"--audit"}} {
 		l := newLab(t)
-		c := startSelfCaller(l, "7077", append(flags, "--name", "spark")...)
+		c := startSelfCaller(l, append(flags, "--name", "spark")...)
 		const added = "198.51.100.77"
 		l.Must(l.Host.Do(func() error {
 			link := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 2, Name: lab.Link}}
@@ -137,7 +138,7 @@ func TestGuardOwnAddressOpensOnlyTheWallsListeners(t *testing.T) {
 func TestOwnAddressIsNoWayRoundALoopbackRule(t *testing.T) {
 	t.Parallel()
 	for _, rule := range [][]string{{"--deny", "localhost:7077"}, {"--ask", "POST http://localhost:7077"}} {
-		if c := startSelfCaller(newLab(t), "7077", rule...); c.reaches("tcp", lab.HostV4) {
+		if c := startSelfCaller(newLab(t), rule...); c.reaches("tcp", lab.HostV4) {
 			t.Errorf("%v did not hold", rule)
 		}
 	}
@@ -146,7 +147,7 @@ func TestOwnAddressIsNoWayRoundALoopbackRule(t *testing.T) {
 func TestGuardOutsideCallerIsLogged(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
-	c := startSelfCaller(l, "7077", "--log-allowed")
+	c := startSelfCaller(l, "--log-allowed")
 	if !c.reaches("tcp", "127.0.0.1") {
 		t.Error(c.Stdout())
 	}

@@ -256,7 +256,7 @@ func TestMachinesNameNeedsNoRule(t *testing.T) {
 	l.WriteFile("/etc/resolv.conf", "nameserver "+lab.Resolver+"\nsearch corp.test\n", 0o644)
 	for _, hosts := range []string{"", lab.HostV4 + " " + name + "\n", "127.0.1.1 " + name + "\n"} {
 		l.WriteFile("/etc/hosts", lab.Hosts+hosts, 0o644)
-		c := startSelfCaller(l, "7077")
+		c := startSelfCaller(l)
 		if !c.reaches("tcp", name) {
 			t.Errorf("with %q: %s", hosts, c.Stdout())
 		}

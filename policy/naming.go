@@ -7,7 +7,7 @@ import "slices"
 func (p *Policy) Spells(name string) bool {
 	spelled := false
 	for _, t := range p.tiers {
-		if t.set.names[name] != nil {
+		if t.names[name] != nil {
 			spelled = true
 		} else if !t.audit {
 			return false
@@ -18,5 +18,5 @@ func (p *Policy) Spells(name string) bool {
 
 // Mentions reports whether any rule's host matches a name, spelled as for Spells, whatever that rule says of it.
 func (p *Policy) Mentions(name string) bool {
-	return slices.ContainsFunc(p.tiers, func(t tier) bool { return len(t.set.named(nil, name)) > 0 })
+	return slices.ContainsFunc(p.tiers, func(t tier) bool { return len(t.named(nil, name)) > 0 })
 }

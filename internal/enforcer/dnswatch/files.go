@@ -75,7 +75,7 @@ func (f *followed[T]) refresh() {
 		return
 	}
 	settled := time.Since(time.Unix(st.Ctim.Unix())).Abs() > settling
-	var text []byte
+	var text string
 	if st.Mode&unix.S_IFMT == unix.S_IFREG {
 		var err error
 		if text, err = readFile(f.path); err != nil {
@@ -86,8 +86,8 @@ func (f *followed[T]) refresh() {
 		}
 	}
 	f.stamp, f.settled = now, settled
-	if f.value.Load() == nil || maphash.Bytes(f.seed, text) != f.sum {
-		f.set(string(text))
+	if f.value.Load() == nil || maphash.String(f.seed, text) != f.sum {
+		f.set(text)
 	}
 }
 
@@ -97,13 +97,18 @@ func (f *followed[T]) set(text string) {
 	f.value.Store(&value)
 }
 
-func readFile(path string) ([]byte, error) {
+func readFile(path string) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, largestFile))
+	var text strings.Builder
+	if info, err := file.Stat(); err == nil {
+		text.Grow(int(min(info.Size(), largestFile)))
+	}
+	_, err = io.Copy(&text, io.LimitReader(file, largestFile))
+	return text.String(), err
 }
 
 // resolvConf is what libc would make of resolv.conf(5).

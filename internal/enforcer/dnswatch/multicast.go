@@ -38,7 +38,7 @@ func withMulticast(exchange exchanger, nameServices string) exchanger {
 
 func usesMulticast(nameServices string) bool {
 	text, _ := readFile(nameServices)
-	found, _ := regexp.Match(`(?m)^\s*hosts\s*:[^#\n]*\bmdns`, text)
+	found, _ := regexp.MatchString(`(?m)^\s*hosts\s*:[^#\n]*\bmdns`, text)
 	return found
 }
 

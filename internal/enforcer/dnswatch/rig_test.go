@@ -159,8 +159,10 @@ func serve(t *testing.T, addr string, answer func(*dns.Msg) *dns.Msg) *server {
 			t.Fatal(err)
 		}
 		t.Cleanup(func() {
-			_ = srv.Shutdown()
-			<-started // only now is the port free
+			// The port is free only once the server has returned.
+			if err := errors.Join(srv.Shutdown(), <-started); err != nil {
+				t.Log(err)
+			}
 		})
 	}
 	return s
