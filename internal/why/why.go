@@ -37,6 +37,8 @@ func (m *Memory) Add(e events.Event) {
 	switch {
 	case e.Type == events.Policy:
 		e = events.Event{Time: e.Time, Wall: e.Wall, Type: e.Type} // the command may know that it changed, not how
+	case e.Type == events.File && e.Reason == events.FileSetAside:
+		e.SavedAs = "" // that place is hidden from the command
 	case e.Type == events.Deny && !e.Audit, e.Type == events.Refused, e.Type == events.Budget:
 	default:
 		return

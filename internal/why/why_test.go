@@ -50,3 +50,11 @@ func TestTheHookTellsOnlyOfItsOwnCall(t *testing.T) {
 		}
 	}
 }
+
+func TestAFileThatWasSetAsideIsTold(t *testing.T) {
+	var m Memory
+	m.Add(events.Event{Type: events.File, Reason: events.FileSetAside, Path: "/shop/.envrc", SavedAs: "/state/aside"})
+	if got := Text(m.latest, time.Now()); !strings.Contains(got, "/shop/.envrc") || strings.Contains(got, "/state") {
+		t.Errorf("got %q", got)
+	}
+}
