@@ -67,7 +67,7 @@ func (c *http1Conn) roundTrip(ctx context.Context, r *Request, multiplexed bool)
 	if err != nil {
 		x.detach()
 		x.decideBody(false)
-		if ctx.Err() == nil && c.crossed(began, err) {
+		if ctx.Err() == nil && x.crossed(began, err) {
 			err = fmt.Errorf("%w: %w", ErrCrossed, err)
 		}
 		return nil, err
@@ -159,11 +159,13 @@ func (x *http1Exchange) decideBody(wanted bool) bool {
 
 // crossed reports whether a request that began then, and failed with err, met the end of a kept connection. An origin
 // that reads a request on a busy connection and then closes it in good order has dropped that request instead.
-func (c *http1Conn) crossed(began time.Time, err error) bool {
+func (x *http1Exchange) crossed(began time.Time, err error) bool {
+	c := x.conn
 	if c.idleSince.IsZero() || !errors.Is(err, http1.ErrNoResponse) && !socket.IsFailure(err) {
 		return false
 	}
-	return began.Sub(c.idleSince) > shortestKeepAlive || socket.IsFailure(err) || !socket.PeerReadAll(c.tcp)
+	// A reset is reported once, so if the write of the body met it, the read found only an end.
+	return began.Sub(c.idleSince) > shortestKeepAlive || socket.IsFailure(err) || !socket.PeerReadAll(c.tcp) || !x.sentAll()
 }
 
 func (x *http1Exchange) Read(p []byte) (int, error) {
