@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"agentwall/events"
 	"agentwall/internal/lab"
 	"agentwall/internal/lab/labtest"
 )
@@ -25,7 +26,7 @@ func shell(dir, script string, args ...string) lab.Cmd {
 func newProject(l *labtest.Lab, script string) (home, project string) {
 	l.T.Helper()
 	home = l.Home(lab.Alice)
-	l.OK(shell(home, "mkdir -p code/shop\n"+script))
+	l.OK(shell(home, "chmod 700 .; mkdir -p code/shop\n"+script))
 	return home, home + "/code/shop"
 }
 
@@ -93,4 +94,145 @@ func TestGuardLayerGivesNoNewAccess(t *testing.T) {
 	run(`cat ~/.public; fails cat ~/.private/f; fails put ~/.public; fails touch ~/.public`)
 	l.OK(shell(project, `cd ~/state/agentwall/layers/*/home; mkdir .private`))
 	run(`fails cat ~/.private/f; test -z "$(ls ~/.private 2>/dev/null)"`)
+}
+
+func TestGuardFilesOfOddShapes(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	home, project := newProject(l, `mkdir -p dotfiles/tool dotfiles/ssh .ssh mounted alias vault code/shop/deep/er "$(printf 'odd \377\ndir')" /tmp/away /tmp/mine
+		put dotfiles/tool/rc mine; ln -s dotfiles/tool .tool; put dotfiles/ssh/key secret; put dotfiles/ssh/config hosts
+		ln -s ../dotfiles/ssh/key ../dotfiles/ssh/config .ssh; put vault/key secret; put code/shop/deep/er/a.pem secret; (cd odd*; put f secret)
+		ln -s ../../vault/key code/shop/lure; ln -s ../../dotfiles code/shop/build; put linked secret; ln linked code/shop/link`)
+	l.OK(shell(home, `mount -t tmpfs -o mode=777 none mounted; put mounted/f mine; mount --bind vault alias`).As(lab.Root))
+
+	l.OK(shell(project+"/deep", `put ~/.tool/rc layered; grep mine ~/mounted/f; fails put ~/mounted/g; put here; put "$TMPDIR/f"
+		fails cat ~/.ssh/key; fails cat ~/dotfiles/ssh/key; grep hosts ~/.ssh/config; fails cat ~/alias/key; fails cat ../lure
+		fails cat er/a.pem; fails mv er other; fails cat ~/odd*/f`).With("TMPDIR=/tmp/mine").
+		InWall(strings.Fields("--write .. --hide ~/.ssh,~/vault,**/*.pem,~/odd%20%FF%0Adir --readonly ~/.ssh/config,../lure")...))
+	wantFile(l, home+"/dotfiles/tool/rc", "mine")
+	wantNoFile(l, "/tmp/mine/f")
+
+	l.OK(shell("/tmp/away", `put f real; fails put ~/code/shop/f`).InWall("--write", "."))
+	wantFile(l, "/tmp/away/f", "real")
+	l.OK(shell("/tmp/away", `put root real; fails put /etc/f; put ~/.f`).As(lab.Root).InWall("--write", "."))
+	wantNoFile(l, l.Home(lab.Root)+"/.f")
+
+	for _, c := range []struct{ dir, flags, want string }{
+		{project, "--write build", "symbolic link"},
+		{project, "--hide ~/linked", "by hard link"},
+		{project, "--hide ~/code", "is hidden"},
+		{home, "--write .", "whole home directory"},
+		{"/", "--write .", "whole home directory"},
+	} {
+		wantRefusal(t, l.Run(shell(c.dir, "true").InWall(strings.Fields(c.flags)...)), c.want)
+	}
+}
+
+func TestGuardHostChangesUnderAConfinedWall(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	home, project := newProject(l, `mkdir notes .agent; put .agent/sign-in first; put code/shop/key secret; put code/shop/policy "# rules"`)
+	l.OK(lab.Command("mkdir", "/etc/later").As(lab.Root))
+	late := []string{"/tmp/late.sock", home + "/.late.sock", home + "/notes/late.sock"}
+	p := l.Start(shell(project, `echo up; await cat go; await grep second ~/.agent/sign-in; put ~/.agent/sign-in third
+		await sh -c '! cat key'; await sh -c '! test -w policy'; fails put /etc/later/f
+		for socket; do fails probe echo unix "$socket" walled; done`, late...).
+		InWall(strings.Fields("--policy policy --write .,~/.agent/sign-in --hide key")...))
+	p.Await("up\n")
+	for _, socket := range late {
+		saw := hostSocket(l, socket)
+		if l.OK(probeEcho("unix", socket, "bare")); !saw("bare") {
+			t.Errorf("%s does not work with no wall either", socket)
+		}
+	}
+	l.OK(lab.Command("mount", "-t", "tmpfs", "-o", "mode=777", "none", "/etc/later").As(lab.Root))
+	// Each is saved by rename, as an editor would.
+	l.WriteFile(project+"/key", "new secret", 0o600)
+	l.WriteFile(project+"/policy", "# new rules", 0o644)
+	l.WriteFile(home+"/.agent/sign-in", "second\n", 0o600)
+	l.WriteFile(project+"/go", "", 0o644)
+	if r := p.OK(); len(matching(r.Events, events.Event{Type: events.File, Reason: events.FileSetAside})) > 0 {
+		t.Errorf("a file of the user's was set aside: %v", r)
+	}
+	wantFile(l, project+"/key", "new secret")
+	wantFile(l, home+"/.agent/sign-in", "third")
+}
+
+// swapPastMounts replaces $1 from a mount namespace that has none of the wall's mounts, where the kernel allows it.
+const swapPastMounts = `import ctypes, os, sys, time
+libc, uid, gid = ctypes.CDLL(None), os.getuid(), os.getgid()
+here = os.open(".", os.O_RDONLY)
+open("new", "w").write("allow evil.test")
+assert libc.unshare(0x10020000) == 0
+for name, text in ("setgroups", "deny"), ("uid_map", f"0 {uid} 1"), ("gid_map", f"0 {gid} 1"):
+    with open("/proc/self/" + name, "w") as f: f.write(text)
+assert libc.mount(b"none", b"/var/tmp", b"tmpfs", 0, None) == 0
+os.chdir("/var/tmp")
+assert libc.pivot_root(b".", b".") == 0 and libc.umount2(b".", 2) == 0
+os.rename(sys.argv[1], sys.argv[2], src_dir_fd=here, dst_dir_fd=here)
+time.sleep(30)`
+
+func TestGuardSwapFromANestedNamespaceIsUndone(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	l.Need("python3")
+	_, project := newProject(l, `mkdir code/shop/conf; put code/shop/conf/policy "write ."; put code/shop/key secret`)
+	for _, move := range [][2]string{{"new", "conf/policy"}, {"conf/policy", "moved"}, {"conf", "moved"}, {"key", "moved"}} {
+		c := lab.Command("python3", "-c", swapPastMounts, move[0], move[1])
+		c.Dir = project
+		r := l.Run(c.InWall("--policy", "conf/policy", "--hide", "key"))
+		if wantEvent(t, r, events.Event{Type: events.File, Reason: events.FileEnded}); r.Code != 137 {
+			t.Errorf("the wall did not end: %v", r)
+		}
+		wantFile(l, project+"/conf/policy", "write .")
+		wantFile(l, project+"/key", "secret")
+		wantNoFile(l, project+"/moved")
+	}
+}
+
+func TestLayerCommand(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	home, project := newProject(l, `mkdir notes; put notes/a mine; put .rc mine`)
+	l.OK(shell(home, `mkdir small; mount -t tmpfs -o size=1m,mode=777 none small`).As(lab.Root))
+	in := func(script string) lab.Cmd { return shell(project, script).With("XDG_STATE_HOME=" + home + "/small") }
+
+	p := l.Start(in(`put ~/.rc; put ~/draft; ln -s ~/notes ~/.link; mkdir -p ~/go/pkg; put ~/go/pkg/f; chmod 555 ~/go/pkg
+		fails dd if=/dev/zero of="$HOME/.big" bs=1M count=2; grep planted ~/.rc; put work; rm ~/.big; echo up; await cat done`).InWall("--write", ".", "--no-record"))
+	p.Await("up\n")
+	wantRefusal(t, l.Run(in("agentwall layer reset --force")), "a running wall uses the layer")
+	l.WriteFile(project+"/done", "", 0o644)
+	p.OK()
+
+	l.OK(in(`touch -d tomorrow ~/.rc; grep planted "$(agentwall layer path)/draft"`))
+	wantOutput(t, l.OK(in("agentwall layer")), "~/go ", "not tools' state", "hides your newer .rc")
+	wantOutput(t, l.OK(in("agentwall layer --json")), `"name":"draft","files":1,"bytes":8,"stray":true`)
+	wantRefusal(t, l.Run(in("agentwall layer reset")), `["draft"]`)
+	l.OK(in(`agentwall layer reset --force; test "$(agentwall layer --json)" = []`))
+	wantFile(l, home+"/notes/a", "mine")
+	l.OK(in(`grep mine ~/.rc; fails ls ~/draft`).InWall("--write", "."))
+}
+
+func TestFileRulesUnderACeiling(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	home, project := newProject(l, `mkdir notes .ssh elsewhere; put .ssh/key secret; ln -s notes scratch`)
+	const ceiling = "write ~/code ~/scratch\nhide ~/.ssh\nunset *_TOKEN"
+	l.WriteFile(ceilingFile, ceiling, 0o644)
+	startDaemon(l)
+	const script = `put work; fails put "$1/notes/f"; fails cat "$1/.ssh/key"; test -z "${A_TOKEN-}"`
+	c := shell(project, script, home).With("A_TOKEN=secret")
+	l.OK(viaDaemon(c, lab.Alice))
+	l.OK(viaDaemon(c, lab.Alice, "--audit", "--write", "~", "--readonly", "~/.ssh/key", "--keep", "A_TOKEN"))
+	l.OK(viaDaemon(c.With("HOME="+home+"/elsewhere"), lab.Alice))
+
+	p := l.Start(viaDaemon(shell(project, "echo up; await false").With("A_TOKEN=secret"), lab.Alice, "--name", "w", "--policy", l.WriteFile("/tmp/p", "", 0o644)))
+	p.Await("up\n")
+	wantOutput(t, l.OK(lab.Command("agentwall", "status", "w")), home+"/code\n", "A_TOKEN", "ceiling:2: hide ~/.ssh")
+	l.WriteFile("/tmp/p", "hide key", 0o644)
+	wantRefusal(t, l.Run(lab.Command("agentwall", "reload", "w")), "fixed when it starts, and this would change them: hide key")
+	reloadCeiling(l, ceiling+"\nwrite ~/notes")
+	l.OK(lab.Command("agentwall", "status", "w"))
+	reloadCeiling(l, ceiling+"\nwrite ~/notes\nhide ~/.aws")
+	wantRefusal(t, p.Wait(), "hide ~/.aws")
 }

@@ -30,6 +30,7 @@ Example:
 			for _, warning := range p.Warnings(os.Environ()) {
 				fmt.Fprintf(c.App.ErrWriter, "agentwall: warning: %s\n", warning)
 			}
+			warnOfFiles(c.App.ErrWriter, p)
 			lines := p.Lines()
 			if len(lines) == 0 {
 				fmt.Fprintln(c.App.ErrWriter, "agentwall: the policy has no rules, so it allows nothing")

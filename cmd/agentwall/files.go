@@ -30,6 +30,20 @@ func findPlaces() (*control.Places, error) {
 	return user.Places(found), err
 }
 
+// warnOfFiles says why a run from here would refuse the rules about files, which may be good elsewhere.
+func warnOfFiles(w io.Writer, p *policy.Policy) {
+	if !p.HasFileRules() {
+		return
+	}
+	at, err := findPlaces()
+	if err == nil {
+		_, err = explain.File(p, at, ".")
+	}
+	if err != nil {
+		fmt.Fprintf(w, "agentwall: warning: a run from here would not start: %s\n", report.Escape(err.Error()))
+	}
+}
+
 func explainFile(w io.Writer, p *policy.Policy, name string) error {
 	at, err := findPlaces()
 	if err != nil {

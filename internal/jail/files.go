@@ -48,6 +48,7 @@ type fileRules struct {
 	share      layer.Share
 	lock       *os.File // kept open while the layer is in use
 	aside      guard.Store
+	mirrors    []*guard.Mirror
 	guard      *guard.Guard
 	running    bool
 }
@@ -92,6 +93,13 @@ func (f *fileRules) plan(p *plan) (err error) {
 	if noState != nil && f.layout.Layered {
 		return &failure.Error{Message: "the home's layer has nowhere to go: " + noState.Error(), Hint: "set XDG_STATE_HOME to a directory of yours on a local disk"}
 	}
+	for _, file := range f.layout.Mirrored {
+		m, err := guard.OpenMirror(file)
+		if err != nil {
+			return err
+		}
+		f.mirrors = append(f.mirrors, m)
+	}
 	// With no store, what is set aside stays where it is, under another name.
 	if noState == nil && guard.Needed(f.layout) {
 		f.aside, _ = guard.OpenStore(state, at.Key)
@@ -107,6 +115,9 @@ func (f *fileRules) configure(c view.Config) view.Config {
 	c.Layout, c.Layer, c.Share = f.layout, f.layer, f.share
 	if guard.Needed(f.layout) {
 		c.Overlays = append(slices.Clip(c.Overlays), Overlay{Path: guard.CopyDir, Dir: true, Writable: true})
+		for file, text := range f.layout.Excludes() {
+			c.Overlays = append(c.Overlays, Overlay{Path: file, Data: text, Optional: true})
+		}
 	}
 	return c
 }
@@ -133,7 +144,7 @@ func (f *fileRules) prepareGuard() (err error) {
 	if !guard.Needed(f.layout) {
 		return nil
 	}
-	f.guard, err = guard.New(guard.Config{Layout: f.layout, Aside: f.aside, End: killAll, Report: func(e events.Event) {
+	f.guard, err = guard.New(guard.Config{Layout: f.layout, Aside: f.aside, Mirrors: f.mirrors, End: killAll, Report: func(e events.Event) {
 		_ = send(f.supervisor, State{File: &e}) // the supervisor may have been killed
 	}})
 	return err

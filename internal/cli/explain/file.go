@@ -92,7 +92,9 @@ func decideFile(l *layout.Layout, t fswalk.Trail) FileVerdict {
 	case rule.Pattern != "" && !rule.Preset && rule.Matches(t.Real):
 		v.Note = "to allow it, take it out of that line"
 	default:
-		v.Hint = keyword + spell(l, target)
+		if v.Hint = keyword + spell(l, target); t.Err != nil && target == t.Real && above != layout.Real && kind != layout.Cover {
+			v.Note += "; a write line needs it to exist"
+		}
 	}
 	return v
 }

@@ -23,7 +23,7 @@ type Repo struct {
 // Open returns the repository whose work tree starts at tree.
 func Open(tree string) (Repo, bool) {
 	dot := path.Join(tree, ".git")
-	if unix.Access(dot, unix.F_OK) != nil {
+	if !exists(dot) {
 		return Repo{}, false
 	}
 	dir := fswalk.Follow(dot).Real
@@ -80,10 +80,7 @@ func (r Repo) Acknowledged() bool {
 
 // IsDir reports whether git could take dir for a git directory.
 func IsDir(dir string) bool {
-	has := func(name string) bool {
-		var st unix.Stat_t
-		return unix.Lstat(path.Join(dir, name), &st) == nil
-	}
+	has := func(name string) bool { return exists(path.Join(dir, name)) }
 	return has("HEAD") && (has("commondir") || has("objects") && has("refs"))
 }
 
@@ -139,4 +136,10 @@ func (r Repo) Referred(home string) []string {
 		}
 	}
 	return paths
+}
+
+// exists does not use access(2), which would ask for the real user: in a wall's init that is not whose files these are.
+func exists(name string) bool {
+	var st unix.Stat_t
+	return unix.Lstat(name, &st) == nil
 }

@@ -34,12 +34,19 @@ func OpenStore(state, key string) (Store, error) {
 	if err := os.MkdirAll(state, 0o700); err != nil {
 		return s, err
 	}
-	// The descriptor stays open: closing it would unmount, and wait for the kernel.
-	tree, err := unix.OpenTree(unix.AT_FDCWD, state, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
-	if err == nil {
-		s.State, err = os.OpenRoot(fmt.Sprintf("/proc/self/fd/%d", tree))
-	}
+	var err error
+	s.State, err = openBehind(state)
 	return s, err
+}
+
+// openBehind opens a directory by a mount of its own, which stays as the host has it whatever the view does.
+func openBehind(dir string) (*os.Root, error) {
+	// The descriptor stays open: closing it would unmount, and wait for the kernel.
+	tree, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: dir, Err: err}
+	}
+	return os.OpenRoot(fmt.Sprintf("/proc/self/fd/%d", tree))
 }
 
 // place returns a free name in the store for the file at name, and makes its parents.

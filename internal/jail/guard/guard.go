@@ -25,9 +25,10 @@ import (
 
 // A Config says what to guard, and whom to tell.
 type Config struct {
-	Layout *layout.Layout
-	Aside  Store
-	Report func(events.Event)
+	Layout  *layout.Layout
+	Aside   Store
+	Mirrors []*Mirror
+	Report  func(events.Event)
 	// End kills all in the wall, and returns when nothing there runs any more.
 	End func()
 }
@@ -52,7 +53,9 @@ type Guard struct {
 }
 
 // Needed reports whether a layout has anything for a Guard to do.
-func Needed(l *layout.Layout) bool { return l != nil && len(l.Watches)+len(l.GitRoots) > 0 }
+func Needed(l *layout.Layout) bool {
+	return l != nil && len(l.Watches)+len(l.GitRoots)+len(l.Mirrored) > 0
+}
 
 // New takes note of how things stand. It needs the finished view, and CAP_SYS_ADMIN from here on.
 func New(c Config) (*Guard, error) {
@@ -176,6 +179,9 @@ func (g *Guard) pass(sweep bool) {
 	}
 	if sweep {
 		g.findRepos()
+		for _, m := range g.Mirrors {
+			g.mirror(m)
+		}
 	} else if g.writers.byName[".git"] != unknown {
 		for _, root := range g.Layout.GitRoots {
 			g.findRepoAt(root)

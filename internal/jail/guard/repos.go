@@ -33,8 +33,13 @@ func isGitsOwn(name string) bool {
 }
 
 func (g *Guard) findRepos() {
+	visited := 0
 	for _, root := range g.Layout.GitRoots {
 		fswalk.Dirs(root, func(dir string, _ int, st *unix.Stat_t) bool {
+			// However large the command makes the tree, a watched path does not wait for the end of it.
+			if visited++; visited%256 == 0 && g.writers.read() {
+				g.checkAll()
+			}
 			if st.Mode&0o500 != 0o500 && !time.Unix(st.Ctim.Unix()).Before(g.started) {
 				openUp(dir)
 			}

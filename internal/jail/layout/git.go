@@ -4,6 +4,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 
 	"agentwall/internal/jail/git"
 	"agentwall/internal/linux/fswalk"
@@ -75,4 +76,30 @@ func (l *Layout) closeGitDirs(repo git.Repo, closed policy.FileRule, unlessTrack
 			}
 		}
 	}
+}
+
+// Excludes returns, for the info/exclude file of each repository, the text that also has git pass over the hidden files
+// in its work tree. git add -A would fail on one that is not ignored.
+func (l *Layout) Excludes() map[string][]byte {
+	texts := make(map[string][]byte)
+	for _, m := range l.Mounts {
+		if _, above := l.Decide(path.Dir(m.Path)); m.Kind != Cover || above != Real || isDir(m.Path) || strings.Contains(m.Path, "\n") {
+			continue
+		}
+		repo, ok := git.Enclosing(m.Path)
+		if !ok || !slices.Contains(l.GitDirs, repo.Common) {
+			continue
+		}
+		file := path.Join(repo.Common, "info", "exclude")
+		if texts[file] == nil {
+			text, err := fswalk.ReadSmall(file, 1<<20)
+			if _, kind := l.Decide(file); err != nil || kind != Real {
+				continue
+			}
+			texts[file] = append(text, '\n')
+		}
+		literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `)
+		texts[file] = append(texts[file], literal.Replace(m.Path[len(repo.Tree):])+"\n"...)
+	}
+	return texts
 }

@@ -70,6 +70,7 @@ type Layout struct {
 	Writable []string // the tops of the places where changes are real
 
 	Watches   []Watch
+	Mirrored  []string // writable files whose directory is not the host's
 	GitRoots  []string // where new repositories are looked for
 	GitDirs   []string // of the repositories that are there already
 	Tracked   []string // left alone by tracked=no, and named at the end if they change

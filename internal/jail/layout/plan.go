@@ -57,6 +57,9 @@ func (l *Layout) plan() error {
 		if m.Kind == Real {
 			l.Writable = append(l.Writable, name)
 		}
+		if m.Kind == Real && parent != RealReadOnly && m.Source == name && !isDir(name) {
+			l.Mirrored = append(l.Mirrored, name)
+		}
 		l.Mounts, above = append(l.Mounts, m), append(above, m)
 	}
 	l.findWatches()
@@ -89,7 +92,7 @@ func (l *Layout) needsMount(m *Mount, parent Kind) bool {
 	case (m.Kind == Layer || m.Kind == LayerReadOnly) && !inLayer && m.Path != l.Home:
 		m.Kind = RealReadOnly
 	}
-	return m.Kind != parent
+	return m.Kind != parent || m.Kind == Own
 }
 
 // checkHardLinks refuses a file that has a name which no mount would cover.

@@ -1,0 +1,113 @@
+package git
+
+import (
+	"bytes"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"agentwall/internal/lab/labtest"
+)
+
+func sh(t *testing.T, dir, script string) string {
+	t.Helper()
+	labtest.NeedProgram(t, "git")
+	cmd := exec.Command("sh", "-ec", script)
+	cmd.Dir, cmd.Env = dir, []string{"HOME=" + dir, "PATH=" + os.Getenv("PATH")}
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", script, err, out)
+	}
+	return string(out)
+}
+
+func TestTrackedInEveryIndexFormat(t *testing.T) {
+	for _, c := range [][2]string{
+		{"", "--index-version 2"}, {"", "--skip-worktree .a"}, {"", "--index-version 4"}, {"", "--split-index"}, {"--object-format=sha256", "--index-version 4"},
+	} {
+		dir := t.TempDir()
+		sh(t, dir, "git init -q "+c[0]+`; mkdir .husky z; touch .a .husky-x .husky/hook z/$(printf %0200d 0) z/last
+			git add -A; git update-index `+c[1]+"; touch .env .husky/new")
+		var asked []string
+		for _, name := range []string{".a", ".env", ".hus", ".husky", ".husky/new", "z/last", "zz"} {
+			asked = append(asked, filepath.Join(dir, name))
+		}
+		if got, want := slices.Sorted(maps.Keys(Tracked(asked))), []string{asked[0], asked[3], asked[5]}; !slices.Equal(got, want) {
+			t.Errorf("%q: got %q, want %q", c, got, want)
+		}
+	}
+}
+
+var configs = map[string]bool{ // whether it is plain
+	"\ufeff[Core] bare\r\n; note \\\n\tfsMonitor = a \"b #\" c ; d\n": true,
+	"[remote \"a\\\"]\"]\n\turl = \"\\t x \"\n[user]\nname=\n":        true,
+	"[user]\nname = a\\\n[core]\nfsmonitor = b\n":                     false,
+	"[core.x]\nfsmonitor = b\n":                                       false,
+	"[user][core] fsmonitor = b\n":                                    false,
+	"[user]\n\r[core]\nfsmonitor = b\n":                               false,
+}
+
+func TestConfigAgreesWithGit(t *testing.T) {
+	dir := t.TempDir()
+	for text, plain := range configs {
+		config, err := ParseConfig([]byte(text))
+		if (err == nil) != plain {
+			t.Errorf("%q: %v", text, err)
+		}
+		var want strings.Builder
+		for _, s := range config {
+			want.WriteString(s.Key() + "\n" + s.Value + "\x00")
+		}
+		files := [][]byte{config.Format()}
+		if plain {
+			files = append(files, []byte(text))
+		}
+		for _, file := range files {
+			if err := os.WriteFile(dir+"/config", file, 0o600); err != nil {
+				t.Fatal(err)
+			}
+			if got := strings.ReplaceAll(sh(t, dir, "git config -f config -lz"), "bare\x00", "bare\ntrue\x00"); got != want.String() {
+				t.Errorf("git reads %q as %q, and we as %q", file, got, want.String())
+			}
+		}
+	}
+}
+
+func TestOnlyItsOwnGitDirectoryAcknowledgesATree(t *testing.T) {
+	dir := t.TempDir()
+	sh(t, dir, `git init -q main; git -C main -c user.name=a -c user.email=a@a.test commit -q --allow-empty -m a; git -C main worktree add -q ../tree
+		mkdir copy plain; cp tree/.git copy; echo "gitdir: ../main/.git" >plain/.git`)
+	for tree, want := range map[string]bool{"tree": true, "copy": false, "plain": false} {
+		if repo, _ := Open(filepath.Join(dir, tree)); repo.Common != dir+"/main/.git" || repo.Acknowledged() != want {
+			t.Errorf("%s: want %v of %+v", tree, want, repo)
+		}
+	}
+}
+
+func FuzzConfig(f *testing.F) {
+	for text := range configs {
+		f.Add([]byte(text))
+	}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		config, _ := ParseConfig(text)
+		if again, err := ParseConfig(config.Format()); err != nil || !slices.Equal(again, config) {
+			t.Errorf("%q reads back as %q: %v", config, again, err)
+		}
+	})
+}
+
+func FuzzIndex(f *testing.F) {
+	f.Add([]byte("DIRC\x00\x00\x00\x04\x00\x00\x00\x02" + strings.Repeat(strings.Repeat("\x00", 63)+"a\x00", 2)))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		readIndex(bytes.NewReader(data), 20, func(name []byte) bool {
+			if bytes.IndexByte(name, 0) >= 0 {
+				t.Errorf("%q is no name", name)
+			}
+			return true
+		})
+	})
+}
