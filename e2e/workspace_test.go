@@ -209,3 +209,22 @@ func TestWorkspaceInAWorktreeSignsCommits(t *testing.T) {
 		With(socket).InWall("--use", "workspace,gpg"))
 	l.OK(shell(project, `git cat-file commit side^ | grep "SSH SIGNATURE"; git verify-commit side`))
 }
+
+func TestWorkspaceKeepsARefreshedSignIn(t *testing.T) {
+	t.Parallel()
+	l, api := newClaudeLab(t)
+	account := signIn(l, api, standInModel{})
+	_, project := newProject(l, "")
+	turn := signedInTurn("Look around.")
+	turn.Dir = project
+	for i, flag := range []string{"--use=workspace", "--strict"} {
+		account.revoke()
+		wantOutput(t, l.OK(turn.InWall(flag)), standInFarewell)
+		account.want(l, i+1)
+	}
+	// No rename in the layer brings the real sign-in into a later wall's view.
+	for range 2 {
+		r := l.OK(shell(project, "mv ~/.claude ~/.moved || :; cat ~/.*/.credentials.json").InWall("--write", ".", "--use", "claude-strict"))
+		wantNowhere(t, r, realMark)
+	}
+}

@@ -2,8 +2,10 @@ package client
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"agentwall/events"
@@ -95,7 +97,12 @@ func (n *fileNotes) end(c *console) {
 	if !n.layered {
 		return
 	}
-	if strays := n.layer().Strays(); len(strays) > 0 {
+	// In a folder that the home has too, the command could write only the dot-files that are kept there.
+	strays := slices.DeleteFunc(n.layer().Strays(), func(name string) bool {
+		info, err := os.Stat(filepath.Join(string(n.places.Home), name))
+		return err == nil && info.IsDir()
+	})
+	if len(strays) > 0 {
 		for i := range strays {
 			strays[i] = "~/" + strays[i]
 		}

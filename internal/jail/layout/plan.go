@@ -71,6 +71,9 @@ func (l *Layout) addAliases() {
 	var rules policy.FileRules
 	for _, alias := range l.aliases {
 		r, kind := l.Decide(alias.Source)
+		if r.Tier == 0 && slices.Contains(l.shown, Mount{Path: alias.Source, Source: alias.Path}) {
+			continue // a link in a hidden directory that has a rule of its own
+		}
 		if _, now := l.Decide(alias.Path); kind == Cover || kind == RealReadOnly && r.Pattern != "" && now == Real {
 			rules, l.points = append(rules, r.At(alias.Path, "")), append(l.points, alias.Path)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agentwall/internal/linux/envlist"
 	"agentwall/internal/linux/unixsock"
 )
 
@@ -74,10 +75,19 @@ func (b *builder) allow(p Place) (preservedFile, error) {
 		b.warn("%s is not a socket, so allowing it does nothing", p.Path)
 	default:
 		b.allowed[n.id()] = true
-		return preservedFile{n, []string{names[0], p.Path}}, nil
+		return preservedFile{n, append([]string{names[0], p.Path}, b.gnupgName(p.Path)...)}, nil
 	}
 	n.close()
 	return preservedFile{}, err
+}
+
+// gnupgName returns where GnuPG looks for a socket of ~/.gnupg in a wall, which has a runtime directory though the host
+// may have none.
+func (b *builder) gnupgName(socket string) []string {
+	if path.Dir(socket) != path.Join(envlist.Get(b.Env, "HOME"), ".gnupg") || done(open(b.runtimeDir())) == nil {
+		return nil
+	}
+	return []string{path.Join(b.runtimeDir(), "gnupg", path.Base(socket))}
 }
 
 // findSockets returns every path that may lead to one of the host's sockets.
