@@ -3,7 +3,7 @@
 export CGO_ENABLED := 0
 export AGENTWALL_TOOLS ?= /var/cache/agentwall-test
 
-.PHONY: build generate lint test race bench
+.PHONY: build generate lint test test-engines race bench
 
 build:
 	go build -trimpath -tags urfave_cli_no_docs -o agentwall ./cmd/agentwall
@@ -21,6 +21,10 @@ lint:
 test:
 	scripts/setup test
 	scripts/test
+
+test-engines:
+	scripts/setup test
+	scripts/test-engines
 
 race:
 	scripts/test race

@@ -53,13 +53,13 @@ func compile(name string, compiler ...string) (string, error) {
 }
 
 // newLab returns a lab with agentwall and probe on its PATH. The caller decides on t.Parallel.
-func newLab(t *testing.T) *labtest.Lab {
+func newLab(t testing.TB) *labtest.Lab {
 	t.Helper()
 	return newLabWith(t, nil)
 }
 
 // newLabWith is newLab with more programs, by name.
-func newLabWith(t *testing.T, more map[string]string) *labtest.Lab {
+func newLabWith(t testing.TB, more map[string]string) *labtest.Lab {
 	t.Helper()
 	labtest.NeedRoot(t)
 	agentwall, err := agentwallBinary()

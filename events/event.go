@@ -64,6 +64,8 @@ type Event struct {
 	Operation string `json:"operation,omitempty"`
 	// Names has the operation's refs, root fields or tools. A list that is cut short ends in "…".
 	Names Names `json:"names,omitzero"`
+
+	Workload
 }
 
 // Target names what the attempt was aimed at: "example.com" for a look-up, "example.com:22", "udp://192.0.2.7:123"
@@ -97,6 +99,13 @@ func (e Event) attempts() uint64 { return max(e.Count, 1) }
 // size is about how many bytes it takes to keep e.
 func (e Event) size() int {
 	return 320 + len(e.Host) + len(e.Method) + len(e.URL) + len(e.Path) + len(e.SavedAs) + len(e.Hint) + len(e.Rule) + len(e.NearMiss) + len(e.Detail) + len(e.Names.joined)
+}
+
+// A Workload names the container or the pod that a wall is round. For any other wall it is empty.
+type Workload struct {
+	Container string `json:"container,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	Pod       string `json:"pod,omitempty"`
 }
 
 // A Process is the one inside a wall that made an attempt.

@@ -2,10 +2,13 @@
 
 ARCHES ?= amd64 arm64
 
-.PHONY: package install uninstall
+.PHONY: package image install uninstall
 
 package:
 	for arch in $(ARCHES); do scripts/package/build dist $$arch tar deb rpm || exit; done
+
+image:
+	for arch in $(ARCHES); do scripts/package/build dist $$arch image || exit; done
 
 # sudo's PATH seldom has Go, so run these as yourself: they call sudo for the copying alone.
 PREFIX ?= /usr/local

@@ -50,6 +50,7 @@ func commands() []*cli.Command {
 		disarmCommand(),
 		attachCommand(),
 		detachCommand(),
+		runtimeCommand(),
 		daemonCommand(),
 		labelCommand(),
 		doctorCommand(),
@@ -57,6 +58,7 @@ func commands() []*cli.Command {
 		completionCommand(),
 		manualCommand(),
 		superviseCommand(),
+		hookCommand(),
 	}
 }
 

@@ -105,7 +105,12 @@ func uptime(s control.Status) time.Duration { return time.Since(s.Started).Round
 // wallSubject says what is inside a wall.
 func wallSubject(s control.Status) string {
 	subject := strings.Join(s.Command, " ")
-	if len(s.Command) == 0 {
+	switch {
+	case s.Pod != "":
+		subject = "(pod) " + s.Namespace + "/" + s.Pod
+	case s.Container != "":
+		subject = "(container) " + s.Container
+	case len(s.Command) == 0:
 		subject = "(attached) " + s.Cgroup
 	}
 	if s.Audit {

@@ -76,13 +76,17 @@ type Empty struct{}
 // A FileIndex is a position in Message.Files.
 type FileIndex int
 
-// Start asks for a new wall, around either a Command or an existing cgroup.
+// Start asks for a new wall, around a Command, an existing cgroup or a Container.
 type Start struct {
 	Name    string   `json:"name,omitempty"` // empty: the first free one of w1, w2…
 	Policy  []Source `json:"policy"`
 	Command *Command `json:"command,omitempty"`
 	Cgroup  string   `json:"cgroup,omitempty"`  // root only: a directory of the cgroup2 mount
 	Network *Network `json:"network,omitempty"` // the Cgroup's, if it is not the host's
+
+	// Container stands in place of Command and Cgroup, and needs Network. Root only.
+	Container *Container `json:"container,omitempty"`
+	Narrower  []Source   `json:"narrower,omitempty"` // the text of Container.Narrower
 
 	// Roots is a PEM bundle of the roots that the user trusts. It is sent when the wall may gate TLS, unless they
 	// are just the system's.
@@ -131,8 +135,9 @@ type Source struct {
 
 // Sources is the policy read afresh, or why it could not be.
 type Sources struct {
-	Policy []Source `json:"policy,omitempty"`
-	Error  string   `json:"error,omitempty"`
+	Policy   []Source `json:"policy,omitempty"`
+	Narrower []Source `json:"narrower,omitempty"` // as in Start
+	Error    string   `json:"error,omitempty"`
 }
 
 // A Command is everything that a process inherits. Text is held as bytes, since it need not be UTF-8.
@@ -275,6 +280,7 @@ type Reply struct {
 	Status  *Status    `json:"status,omitempty"`
 	Pending []Question `json:"pending,omitempty"`
 	Release string     `json:"release,omitempty"`
+	Root    []byte     `json:"root,omitempty"` // with a container's Status: the gate's root, in PEM
 	// After Change and Reload: the difference in normal form, and the number of connections that it cut.
 	Added    []string `json:"added,omitempty"`
 	Removed  []string `json:"removed,omitempty"`
@@ -295,6 +301,7 @@ type Status struct {
 
 	PolicyFile string `json:"policy_file,omitempty"` // as in Start
 
+	events.Workload
 	events.Counters
 	EventsLost uint64   `json:"events_lost"`
 	Pending    int      `json:"pending"`

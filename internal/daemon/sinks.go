@@ -49,7 +49,7 @@ func openSinks(config Config) ([]events.Sink, error) {
 	var sinks []events.Sink
 	if toJournal() {
 		sinks = append(sinks, journalSink{})
-	} else {
+	} else if config.Events != "/dev/stdout" { // a pod's log would have each event twice
 		sinks = append(sinks, textSink{config.Log})
 	}
 	if config.Events != "" {
@@ -130,6 +130,9 @@ func journalFields(wall wallID, e events.Event) map[string]string {
 	text("RULE", e.Rule)
 	text("NEAR_MISS", e.NearMiss)
 	text("DETAIL", e.Detail)
+	text("CONTAINER", e.Container)
+	text("NAMESPACE", e.Namespace)
+	text("POD", e.Pod)
 	number("PORT", uint64(e.Port))
 	number("PID", uint64(e.PID))
 	number("COUNT", e.Count)

@@ -100,8 +100,8 @@ func (e *Enforcer) AddRule(line string, accepted bool) (*control.Reply, error) {
 }
 
 // Reload puts the policy's files in force as they now read, and drops the live rules.
-func (e *Enforcer) Reload(sources []control.Source) (*control.Reply, error) {
-	return e.change("reload", func(r *Rules) { r.sources, r.live = sources, nil })
+func (e *Enforcer) Reload(sources control.Sources) (*control.Reply, error) {
+	return e.change("reload", func(r *Rules) { r.sources, r.narrower, r.live = sources.Policy, sources.Narrower, nil })
 }
 
 // SetCeiling ends a wall that a new ceiling cannot be applied to, since it would otherwise stay above it.

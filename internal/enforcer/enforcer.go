@@ -99,7 +99,7 @@ func New(config Config) (*Enforcer, error) {
 	e := &Enforcer{config: config, loaded: sync.OnceValues(func() (*loader.Hooks, error) { return loader.Load(hooks) })}
 	go e.loaded() //nolint:errcheck // Attach gets the same result
 
-	rules, err := Rules{sources: start.Policy, ceiling: config.Ceiling, audit: start.Audit}.compile(config.MaxPolicyBytes)
+	rules, err := Rules{sources: start.Policy, narrower: start.Narrower, ceiling: config.Ceiling, audit: start.Audit}.compile(config.MaxPolicyBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -178,6 +178,14 @@ func (e *Enforcer) Serve(approvals *approval.Queue) {
 			e.config.End(Ending{Cause: err})
 		}
 	}()
+}
+
+// Root returns the gate's root in PEM, or nil if the wall has none.
+func (e *Enforcer) Root() []byte {
+	if e.subject.Authority == nil {
+		return nil
+	}
+	return e.subject.Authority.RootPEM()
 }
 
 // Shut makes the hooks deny everything from now on.

@@ -14,6 +14,7 @@ import (
 // Rules are a wall's policy at one moment. They never change once compiled.
 type Rules struct {
 	sources  []control.Source // the run's flags and files
+	narrower []control.Source // a second policy that must allow an attempt too, as a pod's own
 	live     []string         // the lines added since they were read
 	Accepted []string         // the lines that the operator said yes to, which a reload keeps
 	ceiling  control.Ceiling
@@ -21,6 +22,7 @@ type Rules struct {
 	audit    bool // the wall's own rules only report what they would deny
 
 	own     *policy.Policy // all but the ceiling
+	second  *policy.Policy // narrower, or nil
 	InForce *policy.Policy
 	// trial is own under a ceiling that is only being audited, and otherwise nil.
 	trial *policy.Policy
@@ -29,10 +31,7 @@ type Rules struct {
 
 // compile returns r with its policies filled in. limit bounds their text, unless it is zero.
 func (r Rules) compile(limit int) (_ *Rules, err error) {
-	var sources []policy.Source
-	for _, source := range r.sources {
-		sources = append(sources, policy.Source(source))
-	}
+	sources := policySources(r.sources)
 	for _, line := range slices.Concat(r.Accepted, r.live) {
 		keyword, rest, _ := strings.Cut(line, " ")
 		source := policy.Flag(keyword, rest)
@@ -49,7 +48,11 @@ func (r Rules) compile(limit int) (_ *Rules, err error) {
 	if r.own, err = policy.Load(sources...); err != nil {
 		return nil, err
 	}
-
+	if len(r.narrower) > 0 {
+		if r.second, err = policy.Load(policySources(r.narrower)...); err != nil {
+			return nil, err
+		}
+	}
 	return r.combine(), nil
 }
 
@@ -59,6 +62,7 @@ func (r Rules) combine() *Rules {
 	if r.audit {
 		r.InForce = r.own.Audited()
 	}
+	r.InForce = r.InForce.Under(r.second)
 	if r.ceiling.Audit && r.ceiling.Policy != nil {
 		r.trial = r.InForce.Under(r.ceiling.Policy)
 		// Without the root, sending TLS to the gate would close the host, which an audit must not.
@@ -74,6 +78,13 @@ func (r Rules) combine() *Rules {
 
 // Gained reports whether a change since the wall started has allowed what a denial's hint asks for.
 func (r *Rules) Gained(hint string) bool { return r.InForce.Gained(r.first, hint) }
+
+func policySources(wire []control.Source) (sources []policy.Source) {
+	for _, source := range wire {
+		sources = append(sources, policy.Source(source))
+	}
+	return sources
+}
 
 // nothingAllowed is the empty policy, whose hint for an attempt is the narrowest rule that allows it.
 var nothingAllowed = sync.OnceValue(func() *policy.Policy {

@@ -86,7 +86,10 @@ func (s *supervisor) raise(start *control.Start) (err error) {
 		return err
 	}
 	s.status = control.Status{Wall: s.registration.Name(), UID: owner, Started: time.Now(), Audit: start.Audit, PolicyFile: start.PolicyFile}
-	s.log = newEventLog(s.status.Wall, s.client, s.terms.link, &s.denials)
+	if s.container = start.Container; s.container != nil {
+		s.status.Workload = s.container.Workload
+	}
+	s.log = newEventLog(s.status, s.client, s.terms.link, &s.denials)
 	subject, err := s.workload.Prepare(&s.status, s.enforcer.Rules())
 	if err != nil {
 		return err
@@ -121,7 +124,7 @@ func receiveStart(conn *control.Conn) (control.Message, error) {
 		err = cmp.Or(conn.Send(control.Message{Reply: &control.Reply{Release: control.Release}}), errors.New("no wall was asked for"))
 	case start == nil:
 		err = errors.New("the first message must be a start")
-	case (start.Command == nil) == (start.Cgroup == ""):
+	case (start.Command == nil) == (start.Cgroup == "" && start.Container == nil):
 		err = errors.New("a start names either a command or a cgroup")
 	case start.Command != nil && len(start.Command.Argv) == 0:
 		err = errors.New("the command is empty")

@@ -20,6 +20,7 @@ const (
 // An eventLog totals a wall's events, and passes them, coalesced, to the client, the daemon and those who watch.
 type eventLog struct {
 	wall      string
+	workload  events.Workload
 	outbox    *clientLink
 	daemon    *link.Link // nil on a host with none
 	tally     events.Tally
@@ -34,15 +35,20 @@ type eventLog struct {
 	recent []events.Event
 }
 
-func newEventLog(wall string, client *clientLink, daemon *link.Link, denials *why.Memory) *eventLog {
-	l := &eventLog{wall: wall, outbox: client, daemon: daemon, denials: denials, client: events.NewLoop(client), watchers: events.NewLoop()}
+func newEventLog(of control.Status, client *clientLink, daemon *link.Link, denials *why.Memory) *eventLog {
+	l := &eventLog{wall: of.Wall, workload: of.Workload, outbox: client, daemon: daemon, denials: denials, watchers: events.NewLoop()}
+	if of.Workload == (events.Workload{}) {
+		l.client = events.NewLoop(client)
+	} else {
+		l.client = events.NewLoop() // a container's client has left
+	}
 	l.coalescer = events.NewCoalescer(l.emit)
 	return l
 }
 
 // Add never blocks.
 func (l *eventLog) Add(e events.Event) {
-	e.Time, e.Wall = time.Now(), l.wall
+	e.Time, e.Wall, e.Workload = time.Now(), l.wall, l.workload
 	l.tally.Add(e)
 	l.denials.Add(e)
 	l.coalescer.Add(e)

@@ -8,6 +8,7 @@ import (
 	"agentwall/events"
 	"agentwall/internal/control"
 	"agentwall/internal/enforcer"
+	"agentwall/internal/engines"
 	"agentwall/internal/failure"
 )
 
@@ -83,13 +84,16 @@ func (s *supervisor) answer(conn *control.Conn) (*control.Reply, error) {
 	switch {
 	case m.Status != nil:
 		status := s.currentStatus()
-		return &control.Reply{Status: &status}, nil
+		if done.Status = &status; s.container != nil {
+			done.Root = s.enforcer.Root()
+		}
+		return done, nil
 	case m.Watch != nil:
 		return done, s.watch(conn, m.Watch.Follow)
 	case m.Change != nil:
 		return s.enforcer.AddRule(m.Change.Rule, false)
 	case m.Reload != nil:
-		sources, err := s.client.reread()
+		sources, err := s.reread()
 		if err != nil {
 			return nil, err
 		}
@@ -109,6 +113,15 @@ func (s *supervisor) answer(conn *control.Conn) (*control.Reply, error) {
 		return done, nil
 	}
 	return nil, &failure.Error{Message: "this wall does not know that request", Hint: "it was started by an older agentwall; start it again"}
+}
+
+func (s *supervisor) reread() (control.Sources, error) {
+	if s.container != nil {
+		rules, err := engines.ReadPolicy("", *s.container)
+		return rules.Sources, err
+	}
+	sources, err := s.client.reread()
+	return control.Sources{Policy: sources}, err
 }
 
 func (s *supervisor) currentStatus() control.Status {

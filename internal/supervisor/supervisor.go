@@ -40,6 +40,8 @@ type supervisor struct {
 	terms  terms
 	client *clientLink
 	status control.Status // the part that never changes
+	// container is set if the wall is a container's. Its client leaves once the wall is up.
+	container *control.Container
 
 	workload     workload.Workload
 	enforcer     *enforcer.Enforcer
@@ -74,7 +76,9 @@ func supervise(conn *control.Conn, t terms) {
 	}
 
 	footprint.Settle()
-	go s.listenToClient()
+	if s.container == nil {
+		go s.listenToClient()
+	}
 	go func() {
 		<-signals
 		s.end(enforcer.Ending{Gently: true})

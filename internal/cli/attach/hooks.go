@@ -65,22 +65,12 @@ func (t Target) Open() error {
 // dismiss ends the target's supervisor, if it has one. The cgroup stays closed.
 func (t Target) dismiss() error {
 	wall := registry.EntryOf(0, cgroup.MarkOf(t.Dir))
-	reply, err := call(wall, control.Message{Status: &control.Empty{}})
+	reply, err := wall.Call(control.Message{Status: &control.Empty{}}, stopTimeout)
 	if err == nil && reply.Status != nil && reply.Status.Cgroup == t.Dir {
-		_, err = call(wall, control.Message{Stop: &control.Empty{}})
+		_, err = wall.Call(control.Message{Stop: &control.Empty{}}, stopTimeout)
 	}
 	if err != nil && !registry.Ended(err) {
 		return fmt.Errorf("end the supervisor of %s: %w", wall.Name, err)
 	}
 	return nil
-}
-
-func call(wall registry.Entry, request control.Message) (*control.Reply, error) {
-	conn, err := wall.Dial()
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(stopTimeout))
-	return conn.Call(request)
 }

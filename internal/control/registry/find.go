@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -45,6 +46,17 @@ func (e Entry) Dial() (*control.Conn, error) {
 		return nil, errEnded
 	}
 	return conn, err
+}
+
+// Call makes one request of the wall, and waits that long for the reply.
+func (e Entry) Call(request control.Message, timeout time.Duration) (*control.Reply, error) {
+	conn, err := e.Dial()
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(timeout)) // it is open
+	return conn.Call(request)
 }
 
 // Qualified returns USER/NAME, by which root can name the wall whoever else uses that name.

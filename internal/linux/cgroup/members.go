@@ -23,3 +23,12 @@ func Members(dir string) (pids []int) {
 	})
 	return pids
 }
+
+// Of returns the directory of a process's cgroup.
+func Of(pid int) (string, error) {
+	chain, err := ancestry(pid)
+	if err != nil {
+		return "", err
+	}
+	return chain[len(chain)-1], nil
+}

@@ -19,8 +19,8 @@ type attached struct {
 	cgroup   *cgroup.Cgroup
 }
 
-func newAttached(r Request) (Workload, error) {
-	a := &attached{path: r.Start.Cgroup, owner: r.Caller, resolver: dnswatch.Machine()}
+func newAttached(r Request, path string) (*attached, error) {
+	a := &attached{path: path, owner: r.Caller, resolver: dnswatch.Machine()}
 	n := r.Start.Network
 	if n == nil {
 		return a, nil

@@ -1,5 +1,5 @@
-// Package workload is what a wall is put round: a command that it starts, or a cgroup that exists already. A workload
-// supplies the cgroup, the network namespace, the resolver and the lifetime. It runs in the supervisor.
+// Package workload is what a wall is put round: a command that it starts, a cgroup that exists already, or a container. A
+// workload supplies the cgroup, the network namespace, the resolver and the lifetime. It runs in the supervisor.
 package workload
 
 import (
@@ -62,8 +62,10 @@ func New(r Request) (Workload, error) {
 	switch {
 	case asked == nil && r.Caller.UID != 0:
 		return nil, &failure.Error{Message: "only root may wall an existing cgroup", Hint: "use sudo"}
+	case r.Start.Container != nil:
+		return newContainer(r)
 	case asked == nil:
-		return newAttached(r)
+		return newAttached(r, r.Start.Cgroup)
 	case asked.User == nil:
 		return &command{Request: r, owner: r.Caller}, nil
 	case r.Caller.UID != 0:

@@ -1,0 +1,158 @@
+package engines
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"agentwall/internal/control"
+	"agentwall/internal/control/registry"
+	"agentwall/internal/failure"
+	"agentwall/internal/gate/trust"
+	"agentwall/internal/linux/cgroup"
+	"agentwall/internal/linux/netns"
+)
+
+// patience bounds each exchange with the daemon or a wall. kubelet gives a container's start two minutes.
+const patience = 100 * time.Second
+
+// Raise walls a container that is made and has not run yet. The containers of a pod share one wall, which the first
+// raises. The caller is root, in the host's namespaces, and exits afterwards.
+func Raise(o Order, state specs.State) error {
+	var spec specs.Spec
+	if err := ReadJSON(filepath.Join(state.Bundle, "config.json"), &spec); err != nil {
+		return err
+	}
+	if spec.Process == nil || spec.Root == nil {
+		return errors.New("the container has no process or no root")
+	}
+	rules, err := ReadPolicy("", o.Container)
+	if err != nil {
+		return err
+	}
+	private := []string{o.Policy}
+	for _, secret := range rules.Own.Secrets() {
+		private = append(private, secret.From)
+	}
+	if err := CheckCapabilities(spec.Process.Capabilities); err != nil {
+		return err
+	}
+	if err := checkNamespaces(state.Pid); err != nil {
+		return err
+	}
+	if err := checkMounts(spec.Mounts, private...); err != nil {
+		return err
+	}
+	if o.Cgroup, err = cgroup.Of(state.Pid); err != nil {
+		return err
+	}
+	if o.Pod != "" {
+		o.Cgroup = filepath.Dir(o.Cgroup)
+	}
+	root := rootOf(state, spec)
+	if cgroup.MarkOf(o.Cgroup) != o.Wall || !running(o.Wall) {
+		if err := o.start(rules, state.Pid, root); err != nil {
+			return err
+		}
+	}
+	reply, err := Ask(o.Wall, control.Message{Status: &control.Empty{}})
+	if err != nil {
+		return err
+	}
+	return trust.InstallInContainer(root, reply.Root, o.Roots)
+}
+
+// rootOf is the container's root directory, with its mounts. A hook runs before the container has moved there.
+func rootOf(state specs.State, spec specs.Spec) string {
+	root := fmt.Sprintf("/proc/%d/root", state.Pid)
+	switch {
+	case state.Status != specs.StateCreating:
+		return root
+	case filepath.IsAbs(spec.Root.Path):
+		return root + spec.Root.Path
+	}
+	return filepath.Join(root, state.Bundle, spec.Root.Path)
+}
+
+func running(wall string) bool {
+	_, err := Ask(wall, control.Message{Status: &control.Empty{}})
+	return err == nil
+}
+
+func (o Order) start(rules Rules, pid int, root string) error {
+	// A restarted container has its old name and a new cgroup. A pod with a new sandbox has a new name and its old cgroup.
+	for _, earlier := range []string{o.Wall, cgroup.MarkOf(o.Cgroup)} {
+		if _, err := Ask(earlier, control.Message{Stop: &control.Empty{}}); err != nil && !registry.Ended(err) {
+			return fmt.Errorf("end the earlier wall %s: %w", earlier, err)
+		}
+	}
+	kept, err := openSecrets("", rules.Own)
+	if err != nil {
+		return err
+	}
+	defer kept.close()
+	namespace, err := netns.Open(fmt.Sprintf("/proc/%d/ns/net", pid))
+	if err != nil {
+		return err
+	}
+	defer namespace.Close()
+	network := &control.Network{Namespace: control.FileIndex(len(kept.dirs))}
+	for name, text := range map[string]*[]byte{"/etc/resolv.conf": &network.ResolvConf, "/etc/hosts": &network.Hosts} {
+		if *text, err = netns.ReadIn(root, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+
+	conn, err := control.Dial(o.Daemon)
+	if err != nil {
+		hint := "start it: systemctl start agentwall"
+		if o.Pod != "" {
+			hint = "see the agentwall pod on this node"
+		}
+		return &failure.Error{Message: "no daemon listens on " + o.Daemon, Hint: hint}
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(patience))
+	// A daemon that refuses may hang up before it has read, and its reason is still there to be received.
+	sendErr := conn.Send(control.Message{Files: append(kept.dirs, namespace), Start: &control.Start{
+		Name: o.Wall, Container: &o.Container, Network: network, Secrets: kept.secrets,
+		Policy: rules.Sources.Policy, Narrower: rules.Sources.Narrower,
+		Wait: true, AskTimeout: control.DefaultAskTimeout, PinGrace: control.DefaultPinGrace,
+	}})
+	answer, err := conn.Receive()
+	switch {
+	case err != nil:
+		return fmt.Errorf("the wall did not come up: %w", errors.Join(sendErr, err))
+	case answer.Failure != nil && strings.Contains(answer.Failure.Message, "either a command or a cgroup"):
+		return &failure.Error{Message: "the daemon is too old to wall a container", Hint: "systemctl restart agentwall"}
+	case answer.Failure != nil:
+		return answer.Failure
+	case answer.Started == nil:
+		return errors.New("the wall did not come up")
+	}
+	return nil
+}
+
+// Ask makes one request of one of root's walls.
+func Ask(wall string, request control.Message) (*control.Reply, error) {
+	return registry.EntryOf(0, wall).Call(request, patience)
+}
+
+// ReadJSON reads one of an engine's files.
+func ReadJSON[T any](file string, into *T) error {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, into); err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	return nil
+}
