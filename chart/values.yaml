@@ -1,0 +1,25 @@
+# The image that `make image` built, where the nodes can find it. Required.
+image: ""
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Policies by name. A namespace picks one with the label agentwall/policy=NAME.
+policies: {}
+#  agents: |
+#    use claude github-read
+
+# No pod on any node reaches more than this policy allows. Empty is no ceiling.
+ceiling: ""
+
+# The RuntimeClass handlers that run a container on the node's own kernel. gVisor and Kata do not.
+runtimeHandlers: [runc, crun]
+
+# Both are ports of the node. The metrics have no authentication.
+metricsAddress: ":9464"
+healthPort: 9465
+
+# More flags for `agentwall daemon`. All of a node's pods count as one user.
+daemonFlags: [--max-walls=1024, --max-memory=16G, --max-event-rate=1000]
+
+resources:
+  requests: {cpu: 10m, memory: 64Mi}
