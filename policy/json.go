@@ -17,6 +17,7 @@ const (
 type jsonTest struct {
 	text   string // the whole option
 	steps  []jsonStep
+	deep   positions // of the steps that are **, no two of them in a row
 	values *globList
 }
 
@@ -51,6 +52,11 @@ func parseJSONTest(key, value string) (*jsonTest, error) {
 		if index, err := strconv.ParseUint(segment, 10, 31); err == nil {
 			step.index = int(index)
 		}
+		if step.deep && len(t.steps) > 0 && t.steps[len(t.steps)-1].deep {
+			continue
+		} else if step.deep {
+			t.deep |= 1 << len(t.steps)
+		}
 		t.steps = append(t.steps, step)
 	}
 	if len(t.steps) > maxJSONSteps {
@@ -66,12 +72,7 @@ type positions uint32
 
 // skipDeep adds the positions after each **, which may stand for no step.
 func (t *jsonTest) skipDeep(at positions) positions {
-	for i, step := range t.steps {
-		if step.deep && at&(1<<i) != 0 {
-			at |= 2 << i
-		}
-	}
-	return at
+	return at | (at&t.deep)<<1
 }
 
 // A finding is what a scan has seen at one test's path.

@@ -227,14 +227,15 @@ func (l *loader) aimAll(template rule, targets []string, at origin) error {
 }
 
 func (l *loader) use(words []string) error {
-	names := strings.FieldsFunc(strings.ToLower(strings.Join(words, ",")), func(c rune) bool { return c == ',' })
+	names := strings.FieldsFunc(strings.Join(words, ","), func(c rune) bool { return c == ',' })
 	if len(names) == 0 {
 		return errorf("use needs the name of a preset").try("the presets are %s", strings.Join(Presets(), ", "))
 	}
 	for _, name := range names {
+		name = presetName(name)
 		text, ok := Preset(name)
 		if !ok {
-			return unknown("preset", name, Presets())
+			return unknownPreset(name)
 		}
 		if l.used[name] {
 			continue

@@ -5,18 +5,24 @@ import (
 	"strings"
 )
 
-//go:embed presets/*.policy
+//go:embed presets
 var presetFiles embed.FS
 
 // Preset returns the text of a built-in policy. Its first line is a comment that says what it is for.
 func Preset(name string) (text string, ok bool) {
+	if repository, ok := strings.CutPrefix(presetName(name), githubPrefix); ok {
+		return githubPreset(repository)
+	}
 	data, err := presetFiles.ReadFile("presets/" + strings.ToLower(name) + ".policy")
 	return string(data), err == nil
 }
 
 // Presets returns the names of the built-in policies.
 func Presets() []string {
-	return []string{"claude", "claude-connectors", "claude-strict", "codex", "codex-strict", "desktop", "gemini", "gemini-strict", "github", "github-read", "gpg", "vscode", "workspace"}
+	return []string{
+		"claude", "claude-connectors", "claude-strict", "codex", "codex-strict", "desktop", "gemini", "gemini-strict",
+		"github", "github-read", githubPrefix + githubRepository, "gpg", "vscode", "workspace",
+	}
 }
 
 // Uses reports whether p's own rules take in a preset, directly or through another.

@@ -336,11 +336,17 @@ type Matcher struct {
 	anywhere bool
 }
 
-// NewMatcher returns a Matcher. No methods match any, and so does an empty target. A target with a port and no
-// scheme matches both schemes. Its error is an [*Error].
+// NewMatcher returns a Matcher. No methods match any, and so does an empty target. One operation may stand in
+// place of the methods. A target with a port and no scheme matches both schemes. Its error is an [*Error].
 func NewMatcher(methods []string, target string) (*Matcher, error) {
 	m := &Matcher{anywhere: target == ""}
 	for _, word := range splitTargets(methods) {
+		if isOperation(word) && len(splitTargets(methods)) == 1 {
+			m.rule.operation = OperationKind(word)
+			continue
+		} else if isOperation(word) {
+			return nil, errorf("%s stands alone, in place of the methods", word)
+		}
 		method, err := parseMethod(word)
 		if err != nil {
 			return nil, err
@@ -354,6 +360,9 @@ func NewMatcher(methods []string, target string) (*Matcher, error) {
 	if m.rule.target, err = parseTarget(target); err != nil {
 		return nil, err
 	}
+	if m.rule.operation.isGit() {
+		m.rule.path = trimGit(m.rule.path)
+	}
 	if m.rule.scheme == schemeUDP || m.rule.scheme == schemeUnix {
 		return nil, errorf("%s carries no HTTP requests", quote(target))
 	}
@@ -364,6 +373,9 @@ func NewMatcher(methods []string, target string) (*Matcher, error) {
 func (m *Matcher) Match(r Request) bool {
 	q, s := prepare(r), siteOf(r.Host, r.Addr)
 	if q == nil || len(m.rule.methods) > 0 && slices.ContainsFunc(q.methods, func(method string) bool { return !slices.Contains(m.rule.methods, method) }) {
+		return false
+	}
+	if m.rule.operation != "" && slices.ContainsFunc(q.operations(), func(op Operation) bool { return op.Kind != m.rule.operation }) {
 		return false
 	}
 	return m.anywhere || m.rule.aimsAt(s, q)

@@ -10,6 +10,7 @@ import (
 
 	"agentwall/internal/control"
 	"agentwall/internal/failure"
+	"agentwall/policy"
 )
 
 func armCommand() *cli.Command {
@@ -17,7 +18,7 @@ func armCommand() *cli.Command {
 		Name:      "arm",
 		Usage:     "approve ahead of time the next matching request that would be held, and only that one",
 		ArgsUsage: "WALL [METHODS] [TARGET]",
-		Description: `With no METHODS, or no TARGET, any will match.
+		Description: `With no METHODS, or no TARGET, any will match. An operation, such as git-push, may stand for METHODS.
 
 Examples:
   agentwall arm w1
@@ -64,7 +65,9 @@ func parseArm(args []string, lasts time.Duration) (control.Arm, error) {
 		// Most likely a shell variable that was not set: do not take it for "any request".
 		return control.Arm{}, &failure.Error{Message: "an argument is empty", Hint: usage}
 	}
-	if len(words) > 0 && looksLikeMethods(words[0]) {
+	if len(words) > 0 && slices.Contains(policy.OperationKinds(), policy.OperationKind(words[0])) {
+		arm.Methods, words = words[:1], words[1:]
+	} else if len(words) > 0 && looksLikeMethods(words[0]) {
 		arm.Methods, words = strings.Split(strings.ToUpper(words[0]), ","), words[1:]
 	}
 	if len(words) > 0 && !strings.HasPrefix(words[0], "-") {

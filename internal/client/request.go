@@ -140,6 +140,7 @@ func (r *run) compose() (err error) {
 	if err := r.keepSecrets(q, rules); err != nil {
 		return err
 	}
+	q.configureGit(rules, environ)
 	if err := r.protect(q); err != nil {
 		return err
 	}

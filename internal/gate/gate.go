@@ -114,9 +114,10 @@ type Gate struct {
 	spooled   quota
 	replayed  quota
 	pushHeads quota
-	parsing   *semaphore.Weighted // the bytes of large bodies being parsed
 	created   refSet
 	scanner   scanner
+
+	parsingSmall, parsingLarge *semaphore.Weighted // see smallBody
 
 	mu     sync.Mutex
 	closed bool
@@ -138,10 +139,10 @@ func New(config Config) *Gate {
 		spooled:     quota{limit: maxSpooled},
 		replayed:    quota{limit: maxReplays},
 		pushHeads:   quota{limit: maxPushHeads},
-		parsing:     semaphore.NewWeighted(inspect.MaxBody),
 		scanner:     scanner{report: config.Wall.Report, memory: quota{limit: maxSampled}},
 	}
 	g.headTimeout, g.silence, g.halfCloseGrace = headTimeout, silence, halfCloseGrace
+	g.parsingSmall, g.parsingLarge = semaphore.NewWeighted(smallTurns), semaphore.NewWeighted(inspect.MaxBody)
 	g.ctx, g.stop = context.WithCancel(context.Background())
 	g.serverTLS = newServerTLS()
 	g.http2 = sync.OnceValue(g.startHTTP2)

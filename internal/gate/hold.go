@@ -39,7 +39,7 @@ func (x *exchange) hold(body *spool) bool {
 	question := x.question(body)
 	result := x.gate.approvals.Hold(ctx, approval.Case{
 		Question: question, Request: &described,
-		Like:    fmt.Sprintf("%q", []string{x.decision.Rule, question.Method, question.URL, question.Upgrade}),
+		Like:    fmt.Sprintf("%q %#v", []string{x.decision.Rule, question.Method, question.URL, question.Upgrade}, x.inspection.Operations),
 		Allowed: func() bool { return x.gate.wall.Policy().Request(described).Action == policy.Allow },
 		Raised: func(id string) {
 			e := x.event(events.Held)

@@ -18,8 +18,10 @@ import (
 )
 
 const (
-	// Bodies past smallBody take turns to be parsed, so that together they are no larger than the largest one.
-	smallBody = 64 << 10
+	// Requests take turns to be parsed, which bounds the parsers' memory. Large ones are together no larger than the
+	// largest, and small ones do not wait behind them.
+	smallBody  = 1 << 20
+	smallTurns = 8
 	// maxPushHeads bounds the memory for the commands of all pushes in progress.
 	maxPushHeads = 32 << 20
 )
@@ -81,6 +83,7 @@ func (x *exchange) inspectBody(formats policy.Format, scan *policy.JSONScan) err
 		in.Err = inspect.ErrTooLarge
 		return nil
 	}
+	turns, weight := x.gate.parsingSmall, int64(1)
 	if x.body != nil {
 		kept := &spool{quota: &x.gate.spooled}
 		in.release = append(in.release, kept.close)
@@ -98,12 +101,13 @@ func (x *exchange) inspectBody(formats policy.Format, scan *policy.JSONScan) err
 			r.Body = kept.reader
 		}
 		if kept.size > smallBody {
-			if err := x.gate.parsing.Acquire(x.ctx, kept.size); err != nil {
-				return err
-			}
-			defer x.gate.parsing.Release(kept.size)
+			turns, weight = x.gate.parsingLarge, max(kept.size, inspect.MaxBody/smallTurns)
 		}
 	}
+	if err := turns.Acquire(x.ctx, weight); err != nil {
+		return err
+	}
+	defer turns.Release(weight)
 	in.Result = inspect.Read(r, formats, scan)
 	return nil
 }

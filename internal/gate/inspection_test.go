@@ -74,7 +74,9 @@ func TestHeldOperationIsJudgedAgainByNewRules(t *testing.T) {
 	} {
 		r.setRules(rules)
 		done := make(chan reply)
-		go func() { done <- r.post(r.client(false), "/mcp", strings.NewReader(call)) }()
+		go func() {
+			done <- r.post(r.client(false), "/mcp", strings.NewReader(call), "Accept", "application/json, text/event-stream")
+		}()
 		q := next(t, r.questions)
 		if q.Operation != "mcp" || q.Names != events.NamesOf("rm") || q.Preview != "path=/etc" || q.Body != call {
 			t.Errorf("the question is %+v", q)
@@ -157,4 +159,48 @@ func TestAPackIsStreamed(t *testing.T) {
 	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > size/8 {
 		t.Errorf("%d bytes were allocated", allocated)
 	}
+}
+
+func TestACeilingOnTrialReadsBodiesToo(t *testing.T) {
+	const rule = "allow POST http://app.test:PORT"
+	r := newRig(t, options{rules: rule, trial: rule + " json.a=1"})
+	r.want(r.post(r.client(false), "/", strings.NewReader(`{"a":1}`)), 200, "")
+	if denials := r.reported(events.Deny); len(denials) > 0 {
+		t.Errorf("got %+v", denials)
+	}
+	r.want(r.post(r.client(false), "/", strings.NewReader(`{"a":2}`)), 200, "")
+	r.wantEvent(events.Deny, "ceiling")
+}
+
+func TestAYesAheadOfTimeCoversOneOperation(t *testing.T) {
+	r := newRig(t, options{rules: "ask git-push,git-fetch http://app.test:PORT/shop delete=yes"})
+	start := func(path string, body io.Reader) <-chan reply {
+		done := make(chan reply, 1)
+		go func() { done <- r.post(r.client(false), "/shop/"+path, body) }()
+		return done
+	}
+	answer := func(a control.Answer) {
+		a.ID = next(t, r.questions).ID
+		if err := r.queue.Answer(a); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := r.queue.Arm(control.Arm{Methods: []string{"git-push"}, Target: r.url("/shop.git"), For: patience}); err != nil {
+		t.Fatal(err)
+	}
+	done := start("git-upload-pack", strings.NewReader("0000"))
+	answer(control.Answer{})
+	r.want(next(t, done), 403, "refused")
+	r.want(next(t, start("git-receive-pack", pushOf("1", "2", "armed"))), 200, "")
+
+	done = start("git-receive-pack", pushOf("1", "2", "work"))
+	answer(control.Answer{Approve: true, Standing: true})
+	r.want(next(t, done), 200, "")
+	r.want(next(t, start("git-receive-pack", pushOf("2", "3", "work"))), 200, "")
+	for _, other := range []io.Reader{pushOf("1", "2", "main"), pushOf("3", "0", "work")} {
+		done = start("git-receive-pack", other)
+		answer(control.Answer{})
+		r.want(next(t, done), 200, "refused")
+	}
+	r.wantReceived(3)
 }

@@ -57,7 +57,7 @@ func readMCP(r Request, result *Result) error {
 	if err != nil {
 		return err
 	}
-	rpc := jsonRPC{batch: body.Kind() == '['}
+	rpc := jsonRPC{batch: body.Kind() == '[', readsAnswer: strings.Contains(r.Header.Get("Accept"), "text/event-stream")}
 	var operations []policy.Operation
 	var arguments shown
 	var disagreement error
@@ -171,9 +171,11 @@ func checkMCPHeaders(header http.Header, m mcpMessage) error {
 type jsonRPC struct {
 	ids   []string
 	batch bool
+	// readsAnswer is false for the transport of 2024-11-05, whose client looks only at the status of a POST.
+	readsAnswer bool
 }
 
-// refusal has the status 200, since an MCP client takes a 403 for a failed sign-in or a broken session.
+// refusal has the status 200 where the client will read it, since it may take a 403 for a failed sign-in.
 func (j jsonRPC) refusal(message string) (Answer, bool) {
 	var answers []string
 	for _, id := range j.ids {
@@ -183,5 +185,9 @@ func (j jsonRPC) refusal(message string) (Answer, bool) {
 	if j.batch {
 		body = "[" + body + "]"
 	}
-	return Answer{http.StatusOK, "application/json", body + "\n"}, len(j.ids) > 0
+	status := http.StatusForbidden
+	if j.readsAnswer {
+		status = http.StatusOK
+	}
+	return Answer{status, "application/json", body + "\n"}, len(j.ids) > 0
 }
