@@ -154,7 +154,6 @@ func TestTrustReachesFirefox(t *testing.T) {
 		}
 	})
 	firefox := lab.Shell(`mkdir profile && exec firefox-esr --headless --profile profile --screenshot "$HOME/page.png" https://office.test/`)
-	firefox.Timeout = 4 * lab.Patience
 	r := l.Run(firefox.InWall("--quiet", "--ask", "office.test"))
 	if !site.Saw("/framed") || site.Saw("/barred") {
 		t.Errorf("the site received %q: %v", requestLines(site.Server), r)
@@ -168,8 +167,9 @@ func TestTrustReachesP11Kit(t *testing.T) {
 	l.Need("gnutls-cli", "p11-kit")
 	l.Site("office.test")
 	l.Site("open.test")
-	l.WriteFile("/etc/pki/ca-trust/source/anchors/lab.pem", string(l.CA.PEM()), 0o644)
-	l.WriteFile("/etc/pkcs11/modules/p11-kit-trust.module", "module: p11-kit-trust.so\ntrust-policy: yes\nx-init-reserved: paths=/etc/pki/ca-trust/source\n", 0o644)
+	anchor := l.WriteFile("/etc/pki/ca-trust/source/anchors/lab.pem", string(l.CA.PEM()), 0o644)
+	// Debian's p11-kit has this one path built in, and reads a directory there as Fedora's does its own.
+	l.OK(lab.Command("ln", "-sf", "/etc/pki/ca-trust/source", lab.CAFile).As(lab.Root))
 	l.OK(lab.Shell(`for host in office.test open.test; do gnutls-cli --x509cafile 'pkcs11:model=p11-kit-trust' $host </dev/null || exit; done`).
-		InWall("--ask", "office.test", "--allow", "open.test"))
+		With("SSL_CERT_FILE="+anchor).InWall("--ask", "office.test", "--allow", "open.test"))
 }

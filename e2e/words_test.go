@@ -95,7 +95,6 @@ func TestSummaryOffersOnlyWhatIsMissing(t *testing.T) {
 	for _, name := range []string{"git.test", "later.test"} {
 		l.Site(name)
 	}
-	l.WriteFile("/etc/hosts", lab.Hosts, 0o644)
 	s := startWalledShell(l, arm{walled: true}, "--name", "w", "--allow", "GET https://git.test/ours/**")
 	s.wantStatus(t, "000", "https://later.test/")
 	s.wantStatus(t, "000", "https://never.test/")
@@ -130,4 +129,12 @@ func TestClaudeCodeStartsClean(t *testing.T) {
 	k.expect(words[len(words)-1])
 	l.OK(lab.Agentwall("stop", "w"))
 	wantNoDenial(t, k.process.Wait())
+}
+
+// Many programs look the machine's name up, also where /etc/hosts lacks it.
+func TestSummaryOffersNoRuleForTheMachine(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	l.WriteFile("/etc/hosts", lab.Hosts, 0o644)
+	wantNoDenial(t, l.Run(lab.Shell(`getent ahosts "$(hostname)"`).InWall()))
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"agentwall/internal/linux/linefile"
 	"agentwall/policy"
 )
 
@@ -36,7 +37,7 @@ func Save(path, rule string) error {
 	case len(old) > 0 && !bytes.HasSuffix(old, []byte("\n")):
 		rule = "\n" + rule
 	}
-	if _, err := f.WriteString(rule + "\n"); err != nil {
+	if _, err := linefile.Append(f, []byte(rule+"\n")); err != nil {
 		return err
 	}
 	return f.Close()

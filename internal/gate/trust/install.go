@@ -128,24 +128,21 @@ func (in *installer) setVariables() {
 // serveJava extends the system's key stores. A runtime that the user installed is pointed at one of ours, and only
 // then, because Java prints a line whenever that variable is set.
 func (in *installer) serveJava() {
-	everything := in.system
+	var stores []byte
 	for _, path := range resolve(in.top, javaStores()) {
-		store := readFile(path)
-		own := certificatesIn(store)
-		if everything = union(everything, own); own == nil {
-			own = in.system
+		store, added := readFile(path), [][]byte{in.root}
+		if stores = append(stores, store...); !isJKS(store) {
+			added = union(in.system, certificatesIn(store), added)
 		}
-		if isJKS(store) {
-			own = nil
-		}
-		in.files = append(in.files, File{Path: path, Data: extendJKS(store, append(slices.Clip(own), in.root))})
+		in.files = append(in.files, File{Path: path, Data: extendJKS(store, added)})
 	}
 	const property = "-Djavax.net.ssl.trustStore="
 	home, options := cmp.Or(envlist.Get(in.environ, "JAVA_HOME"), systemJava), envlist.Get(in.environ, javaVariable)
 	if strings.HasPrefix(filepath.Clean(home)+"/", systemJava) || strings.Contains(options, property) {
 		return
 	}
-	in.files = append(in.files, File{Path: javaPath, Data: extendJKS(nil, union(everything, in.under[javaVariable], [][]byte{in.root}))})
+	all := union(in.system, certificatesIn(stores), in.under[javaVariable], [][]byte{in.root})
+	in.files = append(in.files, File{Path: javaPath, Data: extendJKS(nil, all)})
 	in.env = append(in.env, javaVariable+"="+strings.TrimSpace(options+" "+property+javaPath))
 }
 

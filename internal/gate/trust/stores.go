@@ -25,10 +25,10 @@ func settings() []setting {
 	return []setting{
 		{"cert", []string{
 			"/etc/pip.conf", "/etc/xdg/pip/pip.conf", "$HOME/.pip/pip.conf", "$XDG_CONFIG_HOME/pip/pip.conf", "$PIP_CONFIG_FILE",
-			"$VIRTUAL_ENV/pip.conf", "$CONDA_PREFIX/pip.conf", "$XDG_CONFIG_HOME/pypoetry/auth.toml",
+			"$XDG_CONFIG_HOME/pypoetry/auth.toml",
 		}, requestsVariable},
 		{"ssl_verify", []string{
-			"/etc/conda/.condarc", "$HOME/.condarc", "$HOME/.conda/.condarc", "$XDG_CONFIG_HOME/conda/.condarc", "$CONDA_PREFIX/.condarc", "$CONDARC",
+			"/etc/conda/.condarc", "$HOME/.condarc", "$HOME/.conda/.condarc", "$XDG_CONFIG_HOME/conda/.condarc", "$CONDARC",
 		}, requestsVariable},
 		{"ca_bundle", []string{"$HOME/.aws/config", "$AWS_CONFIG_FILE"}, requestsVariable},
 		{"custom_ca_certs_file", []string{"$XDG_CONFIG_HOME/gcloud/configurations/config_*"}, requestsVariable},
@@ -45,11 +45,20 @@ func settings() []setting {
 	}
 }
 
+// projectSettings lists those of a Python environment. An agent can write them, so they only keep requestsVariable from
+// hiding their roots.
+func projectSettings() []setting {
+	return []setting{
+		{"cert", []string{"$VIRTUAL_ENV/pip.conf", "$CONDA_PREFIX/pip.conf", "$PWD/.venv/pip.conf", "$PWD/venv/pip.conf"}, requestsVariable},
+		{"ssl_verify", []string{"$CONDA_PREFIX/.condarc"}, requestsVariable},
+	}
+}
+
 // displaced lists, for each variable that a wall sets, the stores that tools stop reading once it is set.
 func displaced() map[string][]string {
 	certifi := []string{
 		"$VIRTUAL_ENV/lib/python*/site-packages/certifi/cacert.pem", "$CONDA_PREFIX/lib/python*/site-packages/certifi/cacert.pem",
-		"$HOME/.local/lib/python*/site-packages/certifi/cacert.pem",
+		"$HOME/.local/lib/python*/site-packages/certifi/cacert.pem", "$PWD/.venv/lib/python*/site-packages/certifi/cacert.pem",
 	}
 	return map[string][]string{
 		opensslVariable:  append([]string{"$CONDA_PREFIX/ssl/cacert.pem", "$HOMEBREW_PREFIX/etc/ca-certificates/cert.pem"}, certifi...),
@@ -91,6 +100,13 @@ func Read(environ []string) (User, error) {
 		for _, config := range f.expand(s.files) {
 			for _, path := range f.pathsIn(config, s.key) {
 				f.configured(s, config, path)
+			}
+		}
+	}
+	for _, s := range projectSettings() {
+		for _, config := range f.expand(s.files) {
+			for _, path := range f.pathsIn(config, s.key) {
+				f.keepUnder(s.beatenBy, readRoots(path))
 			}
 		}
 	}

@@ -136,6 +136,16 @@ func TestReadFindsEachToolsSetting(t *testing.T) {
 	}
 }
 
+func TestAProjectKeepsItsRootsFromTheGate(t *testing.T) {
+	root, project := must(NewAuthority()).RootPEM(), t.TempDir()
+	write(t, project+"/.venv/pip.conf", []byte("[global]\ncert = "+write(t, project+"/root.pem", root)))
+	user := must(Read([]string{"PWD=" + project}))
+	kept := slices.ContainsFunc(user.Stores, func(s control.RootStore) bool { return s.Variable == requestsVariable && bytes.Equal(s.Roots, root) })
+	if !kept || bytes.Contains(user.Roots, root) {
+		t.Errorf("pip keeps its root: %v; the gate must not get it", kept)
+	}
+}
+
 func FuzzCertificatesIn(f *testing.F) {
 	f.Add(extendJKS(nil, [][]byte{must(NewAuthority()).root.Raw}))
 	f.Fuzz(func(t *testing.T, store []byte) {
