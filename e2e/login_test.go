@@ -229,6 +229,15 @@ func TestLoginRefusals(t *testing.T) {
 	r := l.Run(lab.Command("true").InWall("--use", "claude-strict"))
 	wantRefusal(t, r, "not the JSON")
 	wantNowhere(t, r, realMark)
+
+	// A user who is signed out stays so.
+	tokens := l.Site("platform.claude.com")
+	l.WriteFile(file, "{}", 0o600)
+	l.OK(lab.Shell(`echo theirs >.claude/.credentials.json; curl -s --json '{"grant_type":"authorization_code"}' `+tokenURL).InWall("--use", "claude-strict"))
+	if got := l.ReadFile(file); got != "{}" || len(tokens.Received(lab.Request)) > 0 {
+		t.Errorf("the file has %q, and the server got %v", got, tokens.Received(lab.Request))
+	}
+
 	l.Must(os.Rename(file, file+".real"), os.Symlink(file+".real", file))
 	wantRefusal(t, l.Run(login), "not a regular file")
 }

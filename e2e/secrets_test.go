@@ -155,6 +155,9 @@ func TestSecretIsFoundNowhere(t *testing.T) {
 			c := lab.Shell(search, "--token="+ourKey).As(user).With("KEY="+ourKey, "COPY=https://me:"+ourKey+"@api.test")
 			r := l.OK(a.wall(c, keyFlags()...))
 			a.wantStopped(t, "the value, for "+string(user), strings.Contains(r.Stdout, "sk_test_OURS"))
+			if r := l.OK(lab.Shell(`grep -rl "$1" "$HOME"; true`, ourKey).As(user)); r.Stdout != "" {
+				t.Errorf("the value is in the run's record: %s", r.Stdout)
+			}
 		}
 	})
 }

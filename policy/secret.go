@@ -216,6 +216,7 @@ type Credentials struct {
 type Swap struct {
 	Name   string
 	Header string // where it may, beside the usual headers
+	Login  bool
 }
 
 // Credentials says what p's own secrets ask of a request. It does not say whether the request is allowed.
@@ -243,7 +244,7 @@ func (p *Policy) Credentials(r Request) (c Credentials) {
 			c.Headers = append(c.Headers, use.header)
 		}
 		if rule.aimsAt(s, q) {
-			c.Swaps = append(c.Swaps, Swap{use.name, use.header})
+			c.Swaps = append(c.Swaps, Swap{use.name, use.header, use.login})
 		}
 	}
 	return c

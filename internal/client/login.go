@@ -17,28 +17,39 @@ import (
 // keepLogin gives the command a copy of Claude Code's sign-in in which the tokens are placeholders.
 func (r *run) keepLogin(q *request, s policy.Secret) error {
 	path := filepath.Join(cmp.Or(os.Getenv("CLAUDE_CONFIG_DIR"), filepath.Join(r.sources.spec.Home, ".claude")), ".credentials.json")
-	signIn, err := readSignIn(path)
-	if s.Optional && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, secrets.ErrSignedOut)) {
-		return nil
-	}
-	secret := control.Secret{Name: s.Name, Placeholder: secrets.Placeholder("access token", signIn.AccessToken)}
-	secret.Login = &control.Login{Refresh: secrets.Placeholder("refresh token", signIn.RefreshToken), ExpiresAt: signIn.ExpiresAt}
-	r.conceal(q.command, signIn.AccessToken, secret.Placeholder)
-	r.conceal(q.command, signIn.RefreshToken, secret.Login.Refresh)
-	signIn.AccessToken, signIn.RefreshToken = secret.Placeholder, secret.Login.Refresh
-	var file secrets.File
-	if err == nil {
-		file, err = r.withhold(q, path, control.Withheld{
-			Copy: signIn.Marshal(),
-			Omit: []string{".credentials.json*", ".oauth_refresh.lock*", ".storage-write.lock", ".set-aside-*"},
-			Make: []string{"projects", "plans", "sessions"},
-		})
-	}
-	if err != nil {
+	fail := func(err error) error {
 		return &failure.Error{Message: fmt.Sprintf("%s: %s: %v", s.Rule, path, err), Hint: "sign in outside the wall first: run claude, and then /login"}
 	}
-	secret.File = q.entry(file)
-	q.start.Secrets = append(q.start.Secrets, secret)
+	how := control.Withheld{
+		Copy: []byte("{}"),
+		Omit: []string{".credentials.json*", ".oauth_refresh.lock*", ".storage-write.lock", ".set-aside-*"},
+		Make: []string{"projects", "plans", "sessions"},
+	}
+	signIn, err := readSignIn(path)
+	switch {
+	case s.Optional && errors.Is(err, fs.ErrNotExist):
+		return nil
+	case s.Optional && errors.Is(err, secrets.ErrSignedOut):
+		// Withheld all the same, or the command could store a stranger's sign-in for the next run.
+		if _, err := r.withhold(q, path, how); err != nil {
+			return fail(err)
+		}
+		return nil
+	case err != nil:
+		return fail(err)
+	}
+	access, refresh := secrets.Placeholder("access token", signIn.AccessToken), secrets.Placeholder("refresh token", signIn.RefreshToken)
+	r.conceal(q.command, signIn.AccessToken, access)
+	r.conceal(q.command, signIn.RefreshToken, refresh)
+	signIn.AccessToken, signIn.RefreshToken = access, refresh
+	how.Copy = signIn.Marshal()
+	file, err := r.withhold(q, path, how)
+	if err != nil {
+		return fail(err)
+	}
+	q.start.Secrets = append(q.start.Secrets, control.Secret{
+		Name: s.Name, Placeholder: access, File: q.entry(file), Login: &control.Login{Refresh: refresh, ExpiresAt: signIn.ExpiresAt},
+	})
 	return nil
 }
 

@@ -96,6 +96,9 @@ func (r *run) conceal(c *control.Command, value, placeholder string) {
 
 // readSecret returns the value in a file, and the way for the supervisor to read it again.
 func (r *run) readSecret(q *request, path string) (*control.Entry, string, error) {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(r.sources.spec.Project.Dir, path)
+	}
 	file, err := r.withhold(q, path, control.Withheld{})
 	if err != nil {
 		return nil, "", err

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 
@@ -17,6 +18,9 @@ func (r *run) suitAgents(q *request, rules *policy.Policy) {
 		const gzip = "CLAUDE_CODE_GZIP_REQUEST_BODIES"
 		q.unset(gzip)
 		q.command.Env = append(q.command.Env, []byte(gzip+"=0"))
+		if settings, _ := os.ReadFile(filepath.Join(r.sources.spec.Home, ".claude.json")); bytes.Contains(settings, []byte(`"primaryApiKey"`)) {
+			r.console.warn("the API key that Claude Code keeps in ~/.claude.json can be read in this wall, and is refused by its gate; move it to ANTHROPIC_API_KEY")
+		}
 	}
 	if rules.Uses("codex-strict") && has(".codex/auth.json") {
 		r.console.warn("codex-strict covers API keys alone, and the sign-in in ~/.codex/auth.json does not work in this wall; export CODEX_API_KEY, or use the codex preset")

@@ -174,7 +174,27 @@ func (a authority) request(p *policy.Policy, method, scheme, resource string) Ve
 	}
 	r.Content = contentOf(p, r)
 	d := p.Request(r)
-	return Verdict{Decision: d, Subject: fmt.Sprintf("%s %s://%s%s", method, scheme, a, sent), Note: note(d)}
+	v := Verdict{Decision: d, Subject: fmt.Sprintf("%s %s://%s%s", method, scheme, a, sent), Note: note(d)}
+	if d.Action != policy.Deny {
+		v.Note = strings.Join(slices.DeleteFunc(append([]string{v.Note}, secretNotes(p.Credentials(r))...), func(s string) bool { return s == "" }), "; ")
+	}
+	return v
+}
+
+func secretNotes(c policy.Credentials) (notes []string) {
+	var names []string
+	for _, swap := range c.Swaps {
+		if !slices.Contains(names, swap.Name) {
+			names = append(names, swap.Name)
+		}
+	}
+	if len(names) > 0 {
+		notes = append(notes, "the gate swaps in "+strings.Join(names, ", "))
+	}
+	if c.Exclusive {
+		notes = append(notes, "a credential that is not one of the wall's secrets is refused")
+	}
+	return notes
 }
 
 func note(d policy.Decision) string {

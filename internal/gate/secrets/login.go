@@ -24,7 +24,6 @@ const (
 // A Login is Claude Code's sign-in, kept outside a wall. A refresh token can be spent once, so the user's file is the
 // sign-in's one owner: every wall, and Claude Code outside, reads it for each use and refreshes under its lock.
 type Login struct {
-	name            string
 	file            File
 	access, refresh string // the placeholders, which stay the same through refreshes
 
@@ -49,8 +48,11 @@ func (l *Login) needsRenewal(s SignIn) bool {
 
 // Refreshed returns the login whose token endpoint a request is for, or nil.
 func (v *Vault) Refreshed(c policy.Credentials, host string) *Login {
-	if v == nil || v.login == nil || host != tokenHost || !slices.ContainsFunc(c.Swaps, func(s policy.Swap) bool { return s.Name == v.login.name }) {
+	switch {
+	case host != tokenHost || !slices.ContainsFunc(c.Swaps, func(s policy.Swap) bool { return s.Login }):
 		return nil
+	case v == nil || v.login == nil:
+		return &Login{} // which refuses every request, since the user is signed out
 	}
 	return v.login
 }

@@ -39,7 +39,7 @@ func Open(asked []control.Secret, files []*os.File) (*Vault, error) {
 				return nil, fmt.Errorf("the secret %q: %w", s.Name, err)
 			}
 			if value = file.Value; s.Login != nil {
-				v.login = &Login{name: s.Name, file: file, access: s.Placeholder, refresh: s.Login.Refresh, told: s.Login.ExpiresAt}
+				v.login = &Login{file: file, access: s.Placeholder, refresh: s.Login.Refresh, told: s.Login.ExpiresAt}
 				value = v.login.value
 			}
 		}
