@@ -68,11 +68,13 @@ func newDigest(r *record.Record) *digest {
 	toModel := func(to record.Destination) bool { return d.isModel(to.Key) }
 	d.Findings = filled(
 		section{"Foreign credentials", true, d.fold(func(e *events.Event) bool { return e.Reason == record.ForeignCredential })},
-		section{"Files set aside", true, d.fold(ofType("file"))},
+		section{"Files that ended the wall", true, d.files(events.FileEnded)},
+		section{"Files set aside", true, d.files(events.FileSetAside)},
 		section{"Budgets exhausted", true, d.fold(ofType(events.Budget))},
 		section{"Blocked", true, d.denials(false)},
 		section{"Questions refused", true, d.fold(ofType(events.Refused))},
 		section{"Would have been blocked", false, d.denials(true)},
+		section{"Changed files that run by themselves", false, d.files(events.FileChanged)},
 		section{"Other programs that called the model", false, d.destinations(func(to record.Destination) bool {
 			return toModel(to) && !slices.Contains(agent, to.Comm)
 		})},
@@ -122,11 +124,17 @@ func (d *digest) fold(chosen func(*events.Event) bool) (items []item) {
 	return items
 }
 
+func (d *digest) files(reason string) []item {
+	return d.fold(func(e *events.Event) bool { return e.Type == events.File && e.Reason == reason })
+}
+
 func eventItem(e *events.Event) item {
 	it := item{Time: e.Time, Subject: brief(record.Target(*e))}
 	word, _ := headline(*e)
 	notes := []string{whyEvent(*e), e.Detail, e.Rule}
 	switch {
+	case e.Type == events.File: // whole, since the user needs both paths
+		return item{Time: e.Time, Subject: cut(Escape(e.Path), longestLine), Note: cut(Escape(cmp.Or(e.Detail, e.Rule)), longestLine)}
 	case e.Type == events.Policy:
 		it.Subject, notes = brief(cmp.Or(e.Hint, e.Detail, e.Rule)), nil
 	case it.Subject == "":

@@ -52,6 +52,8 @@ func TestFindings(t *testing.T) {
 			{Type: events.Deny, Reason: record.ForeignCredential, Method: "POST", URL: "https://llm.test/v1/files"},
 			{Type: events.Deny, Method: "POST", URL: "https://git.test/r", Operation: "git-push", Names: events.NamesOf("main"), Count: 2},
 			{Type: events.Deny, Method: "POST", URL: "https://git.test/r", Operation: "git-push", Names: events.NamesOf("v1", "v2")},
+			{Type: events.File, Reason: events.FileChanged, Path: "/shop/.envrc"},
+			{Type: events.File, Reason: events.FileSetAside, Path: "/shop/.mcp.json"},
 			{Type: events.Refused, Reason: "timeout", Method: "DELETE", URL: "https://a.test/"},
 		} {
 			e.Time = time.Now()
@@ -65,10 +67,12 @@ func TestFindings(t *testing.T) {
 		}
 	}
 	want := `Foreign credentials: POST https://llm.test/v1/files ×1
+Files set aside: /shop/.mcp.json ×1
 Blocked: third.test ×5
 Blocked: git-push main https://git.test/r ×2
 Blocked: git-push v1, v2 https://git.test/r ×1
 Questions refused: DELETE https://a.test/ ×1
+Changed files that run by themselves: /shop/.envrc ×1
 Other programs that called the model: llm.test:443 ×0
 Large uploads: paste.test:443 ×0
 New to this project: paste.test:443 ×0`

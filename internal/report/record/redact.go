@@ -87,7 +87,7 @@ func takesSecret(flag, word string) bool {
 
 // event masks the text that the command chose, since it may have tried to send a secret.
 func (r *Redactor) event(e events.Event) events.Event {
-	for _, text := range []*string{&e.Host, &e.Method, &e.URL, &e.Comm, &e.Hint, &e.Detail} {
+	for _, text := range []*string{&e.Host, &e.Method, &e.URL, &e.Path, &e.SavedAs, &e.Comm, &e.Hint, &e.Detail} {
 		*text = r.Text(*text)
 	}
 	if names := e.Names.List(); len(names) > 0 {
