@@ -107,7 +107,7 @@ func (r *rule) mismatchOperation(q *request, broadly bool) Reason {
 	}
 	switch {
 	case r.names != nil && !r.matchesName(op.Name),
-		r.onlyNew && !(op.New && strings.HasPrefix(op.Name, branchPrefix)),
+		r.onlyNew && (!op.New || !strings.HasPrefix(op.Name, branchPrefix)),
 		r.action == Deny && r.deletes && !op.Delete,
 		r.action == Allow && !r.deletes && op.Delete:
 		return miss

@@ -118,7 +118,7 @@ func TestABranchIsOursOnceTheServerHasCreatedIt(t *testing.T) {
 			fmt.Fprint(w, "000eunpack ok\n0017ok refs/heads/work\n0000")
 		}
 	}
-	everyProtocol(t, options{rules: "allow git-push ORIGIN/* new=yes delete=yes", handler: server}, func(t *testing.T, r *rig, client *http.Client) {
+	everyProtocol(t, options{rules: "allow git-push ORIGIN/* new=yes delete=yes", handler: server}, func(_ *testing.T, r *rig, client *http.Client) {
 		for _, step := range [][5]string{
 			{"shop", "0", "1", "main", ""}, {"shop", "1", "2", "main", "ref"}, {"shop", "0", "0", "main", "ref"},
 			{"shop", "0", "1", "work", ""}, {"shop", "1", "2", "work", ""}, {"other", "1", "2", "work", "ref"},

@@ -32,7 +32,7 @@ func readJSON(r Request, result *Result) error {
 // checkJSONType refuses other types, since one text can be both JSON and a form that says something else.
 func checkJSONType(r Request) error {
 	media, err := mediaType(r.Header)
-	if err == nil && media != "application/json" && !(strings.HasPrefix(media, "application/") && strings.HasSuffix(media, "+json")) {
+	if err == nil && media != "application/json" && (!strings.HasPrefix(media, "application/") || !strings.HasSuffix(media, "+json")) {
 		return errors.New("the Content-Type is not application/json")
 	}
 	return err

@@ -125,9 +125,10 @@ func valuesAt(value json.RawMessage, path []string) (found []string) {
 		found = valuesAt(value, path[1:])
 	}
 	for key, member := range members {
-		if path[0] == "**" {
+		switch path[0] {
+		case "**":
 			found = append(found, valuesAt(member, path)...)
-		} else if path[0] == "*" || path[0] == key {
+		case "*", key:
 			found = append(found, valuesAt(member, path[1:])...)
 		}
 	}
