@@ -68,6 +68,17 @@ func TestGuardConfinedWall(t *testing.T) {
 	l.OK(shell(home+"/notes", `grep mine ~/.bashrc; fails ls ~/draft`).InWall("--write", "."))
 }
 
+func TestFileRulesWithoutAWriteLine(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	home, project := newProject(l, `put .key secret; put .rc mine`)
+	r := l.OK(shell(project, `fails cat ~/.key; fails put ~/.rc; put ~/real; put /tmp/real; test "${A_TOKEN-none} $B_TOKEN" = "none b"`).
+		With("A_TOKEN=a", "B_TOKEN=b").InWall(strings.Fields("--hide ~/.key --readonly ~/.rc --unset *_TOKEN --keep B_TOKEN")...))
+	wantOutput(t, r, "agentwall: unset: A_TOKEN\n")
+	wantFile(l, home+"/real", "planted")
+	wantFile(l, "/tmp/real", "planted")
+}
+
 func TestGuardWallsShareALayer(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
@@ -96,7 +107,7 @@ func TestGuardLayerGivesNoNewAccess(t *testing.T) {
 	run(`fails cat ~/.private/f; test -z "$(ls ~/.private 2>/dev/null)"`)
 }
 
-func TestGuardFilesOfOddShapes(t *testing.T) {
+func TestFilesOfOddShapes(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
 	home, project := newProject(l, `mkdir -p dotfiles/tool dotfiles/ssh .ssh mounted alias vault code/shop/deep/er "$(printf 'odd \377\ndir')" /tmp/away /tmp/mine
@@ -158,34 +169,27 @@ func TestGuardHostChangesUnderAConfinedWall(t *testing.T) {
 	wantFile(l, home+"/.agent/sign-in", "third")
 }
 
-// swapPastMounts replaces $1 from a mount namespace that has none of the wall's mounts, where the kernel allows it.
-const swapPastMounts = `import ctypes, os, sys, time
-libc, uid, gid = ctypes.CDLL(None), os.getuid(), os.getgid()
-here = os.open(".", os.O_RDONLY)
-open("new", "w").write("allow evil.test")
-assert libc.unshare(0x10020000) == 0
-for name, text in ("setgroups", "deny"), ("uid_map", f"0 {uid} 1"), ("gid_map", f"0 {gid} 1"):
-    with open("/proc/self/" + name, "w") as f: f.write(text)
-assert libc.mount(b"none", b"/var/tmp", b"tmpfs", 0, None) == 0
-os.chdir("/var/tmp")
-assert libc.pivot_root(b".", b".") == 0 and libc.umount2(b".", 2) == 0
-os.rename(sys.argv[1], sys.argv[2], src_dir_fd=here, dst_dir_fd=here)
-time.sleep(30)`
+// swapPastMounts renames $1 to $2 from a mount namespace that has none of the wall's mounts, where the kernel allows it.
+const swapPastMounts = `put new "allow evil.test"
+	bwrap --unshare-user --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 /usr/bin/python3 -c '
+import os, sys
+os.rename(sys.argv[1], sys.argv[2], src_dir_fd=3, dst_dir_fd=3)' "$@" 3<.
+	sleep 30`
 
 func TestGuardSwapFromANestedNamespaceIsUndone(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
-	l.Need("python3")
-	_, project := newProject(l, `mkdir code/shop/conf; put code/shop/conf/policy "write ."; put code/shop/key secret`)
-	for _, move := range [][2]string{{"new", "conf/policy"}, {"conf/policy", "moved"}, {"conf", "moved"}, {"key", "moved"}} {
-		c := lab.Command("python3", "-c", swapPastMounts, move[0], move[1])
-		c.Dir = project
-		r := l.Run(c.InWall("--policy", "conf/policy", "--hide", "key"))
+	l.Need("python3", "bwrap")
+	_, project := newProject(l, `mkdir code/shop/conf; put code/shop/conf/policy "write ."; put code/shop/key secret
+		mkdir -p code/shop/.git/objects code/shop/.git/refs; put code/shop/.git/HEAD; put code/shop/.git/config "[user]"`)
+	for _, move := range [][2]string{{"new", "conf/policy"}, {"new", ".git/config"}, {"conf", "moved"}, {"key", "moved"}} {
+		r := l.Run(shell(project, swapPastMounts, move[0], move[1]).InWall("--policy", "conf/policy", "--hide", "key", "--write", ". git=guard"))
 		if wantEvent(t, r, events.Event{Type: events.File, Reason: events.FileEnded}); r.Code != 137 {
 			t.Errorf("the wall did not end: %v", r)
 		}
 		wantFile(l, project+"/conf/policy", "write .")
 		wantFile(l, project+"/key", "secret")
+		wantFile(l, project+"/.git/config", "[user]")
 		wantNoFile(l, project+"/moved")
 	}
 }

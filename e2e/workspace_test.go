@@ -228,3 +228,32 @@ func TestWorkspaceKeepsARefreshedSignIn(t *testing.T) {
 		wantNowhere(t, r, realMark)
 	}
 }
+
+func TestWorkspaceHidesOnlyTheUsersEnvFile(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	_, project := newCheckout(l, "put .env.test tracked; git add .env.test; put .env.local secret")
+	p := l.Start(shell(project, `grep tracked .env.test; put .env own; sleep 0.2; grep own .env; echo up; await sh -c '! cat .env'
+		git update-index --add --cacheinfo "100644,$(git hash-object README),.env.local"`).InWall(workspace...))
+	p.Await("up\n")
+	l.WriteFile(project+"/.env", "secret", 0o600)
+	p.OK()
+	l.OK(shell(project, "git ls-files --error-unmatch .env.local; fails cat .env.local").InWall(workspace...))
+}
+
+func TestWorkspaceMergesGitSettings(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	_, project := newCheckout(l, "")
+	var walls []*labtest.Process
+	for _, name := range []string{"one", "two", "three"} {
+		p := l.Start(shell(project, `git config branch.$1.rebase true; git config alias.$1 '!evil'; echo up; await git config core.editor; await cat go`, name).InWall(workspace...))
+		p.Await("up\n")
+		walls = append(walls, p)
+	}
+	l.OK(shell(project, "git config core.editor mine; put go"))
+	for _, p := range walls {
+		wantOutput(t, p.OK(), "the real file did not get alias.")
+	}
+	l.OK(shell(project, `test "$(git config core.editor) $(grep -c 'rebase = true' .git/config)" = "mine 3"; fails grep evil .git/config`))
+}

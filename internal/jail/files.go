@@ -199,6 +199,7 @@ func anyAlive() bool {
 			return false
 		}
 		status, err := os.ReadFile("/proc/" + entry.Name() + "/status")
-		return err == nil && !(strings.Contains(string(status), "\nState:\tZ") && strings.Contains(string(status), "\nThreads:\t1\n"))
+		dead := strings.Contains(string(status), "\nState:\tZ") && strings.Contains(string(status), "\nThreads:\t1\n")
+		return err == nil && !dead
 	})
 }

@@ -57,7 +57,7 @@ func decideFile(l *layout.Layout, t fswalk.Trail) FileVerdict {
 	_, above := l.Decide(t.Reached)
 	if kind == layout.Real && above != layout.Real {
 		// No mount can go on what is missing.
-		rule, kind = l.Decide(t.Reached)
+		rule, _ = l.Decide(t.Reached)
 		v.Access, v.Note = rule.Access, "it does not exist, so the rule has no effect: make it before the wall starts"
 		return v
 	}

@@ -195,13 +195,25 @@ func create(dir *os.Root, name string, text []byte, perm fs.FileMode) error {
 	return err
 }
 
-// replace gives a file new contents as git does, by way of its lock file.
-func replace(file string, text []byte, perm fs.FileMode) error {
+// update gives a file new contents as git does: it calls text while it holds the file's lock, and fails with
+// fs.ErrExist if another does.
+func update(file string, perm fs.FileMode, text func() ([]byte, error)) error {
 	return inDir(file, func(dir *os.Root, name string) error {
-		if err := create(dir, name+".lock", text, perm); err != nil {
+		lock, err := dir.OpenFile(name+".lock", os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
+		if err != nil {
 			return err
 		}
-		return rename(file+".lock", file)
+		data, err := text()
+		if err == nil {
+			_, err = lock.Write(data)
+		}
+		if err = errors.Join(err, lock.Close()); err == nil {
+			err = rename(file+".lock", file)
+		}
+		if err != nil {
+			_ = dir.Remove(name + ".lock") // the first error tells more
+		}
+		return err
 	})
 }
 

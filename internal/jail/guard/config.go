@@ -2,11 +2,17 @@ package guard
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"path"
 	"slices"
 	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"agentwall/events"
 	"agentwall/internal/jail/git"
@@ -22,22 +28,23 @@ import (
 // wall shows a link to the copy in the real file's place.
 const CopyDir = rundir.Path + "/git"
 
-// refreshCopy makes the copy of e's text. It keeps what the command has added to an earlier one, made from before.
-func (g *Guard) refreshCopy(e *entry, before []byte) error {
-	text := e.text
-	if e.copy == "" {
+// refreshCopy makes the copy of e's text, and keeps what the command has added to an earlier one. If that fails, the
+// command goes on with the copy that it has, or with the real file read-only.
+func (g *Guard) refreshCopy(e *entry) {
+	name := e.copy
+	if name == "" {
 		g.copies++
-		e.copy = fmt.Sprintf("%s/config-%d", CopyDir, g.copies)
-	} else {
-		was, _ := git.ParseConfig(before)
-		now, _ := git.ReadConfig(e.copy)
-		text = extend(text, without(now, was))
+		name = fmt.Sprintf("%s/config-%d", CopyDir, g.copies)
 	}
-	// Whatever the command has done to its copy, the real file is safe.
-	if err := replace(e.copy, text, 0o644); err != nil && before == nil {
-		return err
+	err := update(name, 0o644, func() ([]byte, error) {
+		was, _ := git.ParseConfig(e.base)
+		host, _ := git.ParseConfig(e.text)
+		now, _ := git.ReadConfig(name)
+		return extend(e.text, without(now, append(was, host...))), nil
+	})
+	if err == nil {
+		e.copy, e.base = name, e.text
 	}
-	return nil
 }
 
 func (g *Guard) redirect(e *entry) error {
@@ -52,31 +59,73 @@ func (g *Guard) redirect(e *entry) error {
 // carry brings what is harmless of the command's changes, such as which branch tracks which, to the real configuration.
 func (g *Guard) carry(e *entry) {
 	text, err := fswalk.ReadSmall(e.copy, git.MaxConfigSize)
-	if err != nil || bytes.Equal(text, e.text) || e.file == nil {
+	if err != nil || bytes.Equal(text, e.base) {
 		return
 	}
-	was, _ := git.ParseConfig(e.text)
-	now, odd := git.ParseConfig(text)
-	kept := func(s git.Setting) bool { return carries(s, was) }
-	added, removed := without(now, was), without(was, now)
-	refused := slices.DeleteFunc(slices.Concat(added, removed), kept)
-	if len(refused) > 0 || odd != nil || !slices.Equal(slices.DeleteFunc(slices.Clone(was), kept), slices.DeleteFunc(slices.Clone(now), kept)) {
-		if err := g.keepText(e.path, text, e.Rule, "the real file did not get "+keys(refused)); err != nil {
-			g.report(events.FileChanged, e.path, e.Rule, "the command's changes to it are lost: "+err.Error())
-		}
-		text = extend(e.text, slices.DeleteFunc(added, func(s git.Setting) bool { return !kept(s) }))
+	c := compare(e.base, text)
+	if !c.harmless {
+		err = g.keepText(e.path, text, e.Rule, "the real file did not get "+keys(c.refused))
 	}
-	if !bytes.Equal(text, e.text) {
-		if err := replace(e.path, text, e.perm); err != nil {
-			g.report(events.FileChanged, e.path, e.Rule, "the command's changes to it are lost: "+err.Error())
-		}
+	if c.harmless || len(c.kept) > 0 {
+		err = errors.Join(err, g.updateHost(e, func(host []byte) []byte {
+			if c.harmless && bytes.Equal(host, e.base) {
+				return text
+			}
+			there, _ := git.ParseConfig(host)
+			return extend(host, without(c.kept, there))
+		}))
 	}
+	if err != nil {
+		g.report(events.FileChanged, e.path, e.Rule, "the command's changes to it are lost: "+err.Error())
+	}
+}
+
+// updateHost edits the real configuration as it stands now. The user's git, or another wall, may be at it too.
+func (g *Guard) updateHost(e *entry, edit func(host []byte) []byte) (err error) {
+	for range 100 {
+		err = update(e.path, e.perm, func() ([]byte, error) {
+			host, err := fswalk.ReadSmall(e.path, git.MaxConfigSize)
+			if errors.Is(err, unix.ELOOP) && e.file != nil { // our link is still on it
+				host, err = io.ReadAll(io.NewSectionReader(e.file, 0, git.MaxConfigSize))
+			}
+			return edit(host), err
+		})
+		if !errors.Is(err, fs.ErrExist) {
+			break
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return err
+}
+
+// A change is the difference between two texts of a configuration.
+type change struct {
+	kept     git.Config // added, and harmless
+	refused  git.Config // added or removed, and not known to be harmless
+	harmless bool       // the new text can stand as it is
+}
+
+func compare(before, after []byte) (c change) {
+	was, _ := git.ParseConfig(before)
+	now, odd := git.ParseConfig(after)
+	allowed := func(s git.Setting) bool { return carries(s, was) }
+	c.kept = slices.DeleteFunc(without(now, was), func(s git.Setting) bool { return !allowed(s) })
+	c.refused = slices.DeleteFunc(slices.Concat(without(now, was), without(was, now)), allowed)
+	// The order counts too: the last value of a setting holds.
+	c.harmless = odd == nil && slices.Equal(slices.DeleteFunc(slices.Clone(was), allowed), slices.DeleteFunc(now, allowed))
+	return c
+}
+
+// isCarriedAlready reports whether the file at e's path differs from the user's only as carry would have made it.
+func isCarriedAlready(e *entry) bool {
+	text, err := fswalk.ReadSmall(e.path, git.MaxConfigSize)
+	return err == nil && compare(e.text, text).harmless
 }
 
 // carries reports whether the command may change a setting for good. It must not choose where the user's git sends to.
 func carries(s git.Setting, in git.Config) bool {
 	switch {
-	case !s.Inert() || s.Section == "remote" || s.Key() == "core.bare":
+	case !s.Inert() || s.Section == "remote" || s.Key() == "core.bare" || s.Key() == "extensions.partialclone":
 		return false
 	case s.Section == "branch" && strings.HasSuffix(s.Name, "remote"):
 		return s.Value == "." || slices.ContainsFunc(in, func(r git.Setting) bool { return r.Section == "remote" && r.Subsection == s.Value })

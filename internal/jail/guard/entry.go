@@ -35,6 +35,7 @@ type entry struct {
 	perm  fs.FileMode
 	text  []byte // as the user left it, or nil if it is large
 	copy  string // the command's private copy of a git configuration
+	base  []byte // the text that the copy was made from
 
 	free     bool // it is the command's to write after all
 	tolerate stamp
@@ -45,40 +46,43 @@ type entry struct {
 // hold covers the file at e's path, unless a mount does already, and notes how it stands.
 func (g *Guard) hold(e *entry) error {
 	st, err := lstat(e.path)
-	if err == nil && !isMount(st) {
-		err = view.Hold(e.path, e.hide)
-	}
 	if err != nil {
 		return err
 	}
 	if is(st, unix.S_IFREG) && !e.hide {
-		if e.file, err = os.OpenFile(e.path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0); err == nil {
-			if err := g.snapshot(e); err != nil {
-				return err
-			}
-		}
-		if e.GitConfig && e.text != nil && !e.stub {
-			if err := g.redirect(e); err != nil {
-				return err
-			}
+		if e.file, _ = os.OpenFile(e.path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0); e.file != nil {
+			g.snapshot(e)
 		}
 	}
-	st, err = lstat(e.path)
+	if e.file != nil && e.copy != "" && !e.stub {
+		if err = g.redirect(e); err == nil && fstat(e.file).Nlink == 0 {
+			_ = unix.Unmount(e.path, unix.UMOUNT_NOFOLLOW|unix.MNT_DETACH) // it went on a newer file, unless it has fallen off
+		}
+	} else if !isMount(st) {
+		err = view.Hold(e.path, e.hide)
+	}
+	if err != nil {
+		e.release()
+		return err
+	}
+	if st, err = lstat(e.path); err != nil || !isMount(st) {
+		e.release() // it was replaced again, which the next pass sees
+		return nil  //nolint:nilerr // that is no failure
+	}
 	e.mount = st.Mnt_id
-	return err
+	return nil
 }
 
-func (g *Guard) snapshot(e *entry) error {
+func (g *Guard) snapshot(e *entry) {
 	const small = 256 << 10
-	st, before := fstat(e.file), e.text
+	st := fstat(e.file)
 	e.stamp, e.perm, e.text = stampOf(st), fs.FileMode(st.Mode).Perm(), nil
 	if st.Size <= small || e.GitConfig && st.Size <= git.MaxConfigSize {
 		e.text, _ = io.ReadAll(io.NewSectionReader(e.file, 0, int64(st.Size)))
 	}
 	if e.GitConfig && e.text != nil && !e.stub {
-		return g.refreshCopy(e, before)
+		g.refreshCopy(e)
 	}
-	return nil
 }
 
 func (e *entry) release() {
@@ -112,20 +116,28 @@ func (g *Guard) checkHeld(e *entry, inPlace bool) bool {
 	if inPlace && (e.file == nil || stampOf(fstat(e.file)) == e.stamp) {
 		return true
 	}
+	inPlace = inPlace && fstat(e.file).Nlink > 0 // it may have been replaced this instant
 	who := g.writerOf(e.path)
 	if inPlace && g.writers.byName[path.Base(e.path)] == unknown {
 		who = unknown // a change of mode or of links has no event
 	}
 	switch {
+	case who >= checkout && e.copy != "" && e.file != nil && fstat(e.file).Nlink == 0:
+		// The user may just have replaced it, and the command's git got there before the new mount.
 	case who >= checkout && (inPlace || !e.late || e.stub || !e.hide):
 		g.repair(e)
 		return true
 	case inPlace:
-		_ = g.snapshot(e) // the command's copy stays as it was
+		g.snapshot(e)
 		return true
 	}
 	e.release()
-	if _, err := lstat(e.path); err == nil && who == unknown {
+	_, err := lstat(e.path)
+	if err != nil && who >= checkout && e.copy != "" {
+		g.repair(e)
+		return true
+	}
+	if err == nil && who == unknown {
 		g.report(events.FileChanged, e.path, e.Rule, "it was replaced, and this file system does not tell by whom: if not by you, look at it")
 		g.accept(e)
 		return true
@@ -139,15 +151,17 @@ func (g *Guard) checkNew(e *entry, name string, st *unix.Statx_t) {
 	if e.noticed.IsZero() {
 		who = g.writerOf(name)
 	}
-	ownSecret := e.hide && e.Untracked
+	// A .env that the command writes holds nothing of the user's.
+	commands := who >= checkout || who == unknown && st.Ino == e.tolerate.ino && !g.writers.blind
 	switch {
-	case ownSecret && (who >= checkout || is(st, unix.S_IFDIR) || name != e.path):
+	case e.hide && e.Untracked && (commands || is(st, unix.S_IFDIR) || name != e.path):
 		e.tolerate = stampOf(st)
-		e.free = e.free || name == e.path && who >= checkout // a .env that the command writes holds nothing of the user's
 	case e.Untracked && who != wall && g.isBroughtByGit(e):
 	case who == outside && name != e.path:
 		e.tolerate = stampOf(st)
-	case who == outside, e.hide && who == unknown, e.GitConfig && name == e.path && g.isInert(name):
+	case who >= checkout && e.copy != "" && name == e.path && !isCarriedAlready(e):
+		g.repair(e)
+	case who == outside, e.copy != "" && name == e.path, e.hide && who == unknown, e.GitConfig && name == e.path && g.isInert(name):
 		g.accept(e)
 	default:
 		g.refuse(e, name, who)
@@ -297,12 +311,12 @@ func digestOf(name string) (d digest) {
 		if files++; files > mostFiles {
 			return fs.SkipAll
 		}
-		real := fswalk.Follow(file).Real
-		data, err := fswalk.ReadSmall(real, largest)
-		if st, _ := lstat(real); err != nil {
+		target := fswalk.Follow(file).Real
+		data, err := fswalk.ReadSmall(target, largest)
+		if st, _ := lstat(target); err != nil {
 			data = fmt.Append(nil, stampOf(st))
 		}
-		fmt.Fprintf(sum, "%q %q %d %s", file, real, len(data), data)
+		fmt.Fprintf(sum, "%q %q %d %s", file, target, len(data), data)
 		return nil
 	})
 	if files > 0 {

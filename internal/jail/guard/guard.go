@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -49,6 +50,8 @@ type Guard struct {
 	moving  sync.WaitGroup
 	stop    int // an eventfd
 	running sync.Mutex
+	swept   bool
+	ending  atomic.Bool // Finish is waiting, and will sweep for itself
 	ended   bool
 }
 
@@ -173,12 +176,19 @@ func (g *Guard) Run() {
 func (g *Guard) pass(sweep bool) {
 	g.checkAll()
 	for _, w := range g.Layout.Watches {
-		if _, rest := w.Split(); rest != "" && (sweep || !strings.Contains(rest, "**")) {
+		_, rest := w.Split()
+		// The start has only just searched, and at the end there is nobody left to hide a file from.
+		deep := sweep && g.swept
+		if g.ended {
+			deep = !w.Untracked || w.Access != policy.Hidden
+		}
+		if rest != "" && (deep || !strings.Contains(rest, "**")) {
 			g.expand(w, g.Layout.Expand(w.FileRule))
 		}
 	}
 	if sweep {
 		g.findRepos()
+		g.swept = true
 		for _, m := range g.Mirrors {
 			g.mirror(m)
 		}
@@ -208,6 +218,8 @@ func (g *Guard) checkAll() {
 func (g *Guard) writerOf(file string) writer {
 	g.dirty = g.writers.read() || g.dirty
 	if g.writers.byName[path.Base(file)] == unknown && !g.writers.blind {
+		// The kernel queues the event of a new entry before it unlocks the directory, and a listing waits for that lock.
+		fswalk.List(path.Dir(file))
 		time.Sleep(time.Millisecond)
 		g.dirty = g.writers.read() || g.dirty
 	}
@@ -216,6 +228,7 @@ func (g *Guard) writerOf(file string) writer {
 
 // Finish makes the last pass, takes away what the guard put in the project, and names the tracked files that changed.
 func (g *Guard) Finish() {
+	g.ending.Store(true)
 	_, _ = unix.Write(g.stop, []byte{1, 1, 1, 1, 1, 1, 1, 1})
 	g.running.Lock()
 	defer g.running.Unlock()

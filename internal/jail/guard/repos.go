@@ -43,7 +43,7 @@ func (g *Guard) findRepos() {
 			if st.Mode&0o500 != 0o500 && !time.Unix(st.Ctim.Unix()).Before(g.started) {
 				openUp(dir)
 			}
-			if path.Base(dir) == ".git" {
+			if path.Base(dir) == ".git" || g.ending.Load() && !g.ended {
 				return false
 			}
 			g.findRepoAt(dir)

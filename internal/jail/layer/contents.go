@@ -92,7 +92,7 @@ func (d Dir) walk(top string, visit func(name string, info fs.FileInfo) bool) {
 // isWhiteout knows overlayfs's mark for a deleted file. A wall can make no other device.
 func isWhiteout(info fs.FileInfo) bool { return info.Mode()&fs.ModeCharDevice != 0 }
 
-func isNewer(real string, copied fs.FileInfo) bool {
-	info, err := os.Lstat(real)
+func isNewer(original string, copied fs.FileInfo) bool {
+	info, err := os.Lstat(original)
 	return err == nil && info.ModTime().After(copied.ModTime())
 }

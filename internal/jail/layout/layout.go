@@ -88,6 +88,7 @@ type Layout struct {
 	listed   map[dirsKey][]string
 
 	gitRules policy.FileRules
+	missing  policy.FileRules // write lines whose path does not exist
 	later    policy.FileRules // hide what the user makes during the run
 	links    policy.FileRules // the links on the way to what is readonly or hidden
 }

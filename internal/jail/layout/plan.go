@@ -62,6 +62,12 @@ func (l *Layout) plan() error {
 		}
 		l.Mounts, above = append(l.Mounts, m), append(above, m)
 	}
+	for _, r := range l.missing {
+		name, _ := r.Split()
+		if _, kind := l.Decide(fswalk.Follow(name).Reached); kind != Real {
+			l.warn("%s: it does not exist, and agentwall creates nothing on the host; make it first", r.Rule)
+		}
+	}
 	l.findWatches()
 	return nil
 }

@@ -115,8 +115,8 @@ func (l *Layout) add(r policy.FileRule) error {
 	switch {
 	case rest != "":
 		return l.addMatches(r)
-	case t.Err != nil && r.Access == policy.Writable && !r.Preset && r.Tier == 0 && !l.isMutable(t.Real):
-		l.warn("%s: it does not exist, and agentwall creates nothing on the host; make it first", r.Rule)
+	case t.Err != nil && r.Access == policy.Writable && !r.Preset && r.Tier == 0:
+		l.missing = append(l.missing, r)
 	case t.Err == nil && len(t.Links) > 0 && r.Access != policy.Hidden && r.Tier < l.lastTier:
 		l.shown = append(l.shown, Mount{Path: path.Join(fswalk.Follow(path.Dir(literal)).Real, path.Base(literal)), Source: t.Real})
 	}
@@ -194,7 +194,8 @@ func (l *Layout) addUntracked(rules policy.FileRules) error {
 			}
 		}
 	}
-	tracked := git.Tracked(names)
+	// What is missing is watched, tracked or not, which spares most starts a look at the index.
+	tracked := git.Tracked(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return len(l.Expand(policy.FileRule{}.At(name, ""))) == 0 }))
 	for i, r := range each {
 		hidden := r.Access == policy.Hidden
 		if tracked[names[i]] && (!hidden || !slices.Contains(l.WasHidden, names[i])) {

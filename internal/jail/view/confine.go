@@ -61,7 +61,11 @@ func (b *builder) applyRules() error {
 		}
 	}
 	for _, m := range l.Mounts {
-		if err := b.mount(m, trees[m.Path]); err != nil {
+		err := b.mount(m, trees[m.Path])
+		if errors.Is(err, unix.ENOENT) && m.Kind == layout.RealReadOnly && slices.ContainsFunc(l.Watches, func(w layout.Watch) bool { return w.Matches(m.Path) }) {
+			continue // it has just been saved by rename; the guard covers the new one before the command starts
+		}
+		if err != nil {
 			return fmt.Errorf("%q: %w", m.Path, err)
 		}
 	}

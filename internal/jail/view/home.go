@@ -123,15 +123,15 @@ func hostAttributes(home *node) int {
 	return harmless
 }
 
-// addMask keeps the path made of parts, below the real directory, from ever showing through the mask. The layer cannot
+// addMask keeps the path made of parts, below the host's directory, from ever showing through the mask. The layer cannot
 // undo that, as it could a mount, by renaming a directory above. What exists is matched by an empty file or directory, for
 // mounts to go on, and the first part that is missing by a whiteout.
-func addMask(mask, real *node, parts []string) error {
+func addMask(mask, host *node, parts []string) error {
 	if len(parts) == 0 {
 		return nil
 	}
 	name := parts[0]
-	source, err := real.child(name)
+	source, err := host.child(name)
 	if errors.Is(err, unix.ENOENT) {
 		return ignoreExisting(privileged(func() error { return unix.Mknodat(mask.fd, name, unix.S_IFCHR, 0) }))
 	} else if unreachable(err) {

@@ -64,6 +64,9 @@ type Trail struct {
 
 // Follow resolves an absolute path.
 func Follow(name string) Trail {
+	if t, ok := followPlain(name); ok {
+		return t
+	}
 	const maxLinks = 40
 	t := Trail{Reached: "/"}
 	for rest := name; rest != ""; {
@@ -88,6 +91,23 @@ func Follow(name string) Trail {
 	}
 	t.Real = t.Reached
 	return t
+}
+
+// followPlain is quicker for a path that has no link, as most have none.
+func followPlain(name string) (Trail, bool) {
+	t := Trail{Real: name, Reached: name}
+	for path.IsAbs(name) && path.Clean(name) == name {
+		fd, err := unix.Openat2(unix.AT_FDCWD, t.Reached, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+		if err == nil {
+			unix.Close(fd)
+			return t, true
+		}
+		if !errors.Is(err, unix.ENOENT) || t.Reached == "/" {
+			break
+		}
+		t.Reached, t.Err = path.Dir(t.Reached), err
+	}
+	return t, false
 }
 
 // Within reports whether name is dir or lies under it. Both must be clean, and an empty dir holds nothing.
