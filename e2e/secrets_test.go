@@ -302,3 +302,22 @@ func TestSupervisorKeepsNoThreadWithRootsFiles(t *testing.T) {
 		})
 	})
 }
+
+func TestSecretFileInTheProjectIsCoveredAgain(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	api := l.Site("api.test")
+	file := l.WriteFile(l.Home(lab.Alice)+"/shop/key", ourKey, 0o600)
+	c := lab.Command("sh").InWall(keyFlags("from=key")...)
+	c.Dir = filepath.Dir(file)
+	s := startShell(l, c)
+	if got := s.run("cat key"); strings.Contains(got, ourKey) {
+		t.Errorf("the file reads %q", got)
+	}
+	l.Must(os.Rename(l.WriteFile(file+".new", ourNextKey, 0o600), file))
+	l.Eventually("the new cover", func() bool { return !strings.Contains(s.run("cat key"), ourNextKey) })
+	s.wantStatus(t, "200", `-H "x-api-key: $KEY" https://api.test/`)
+	if !api.Saw(ourNextKey) {
+		t.Errorf("the server got %v", lastRequest(api.Server).Header)
+	}
+}

@@ -110,3 +110,27 @@ func TestStrictPresetsRefuseFetches(t *testing.T) {
 		}
 	})
 }
+
+func TestRunStrictWithASignIn(t *testing.T) {
+	t.Parallel()
+	l, api := newClaudeLab(t)
+	home := l.Home(lab.Alice)
+	account := signIn(l, api, standInModel{[]string{`cat ~/.claude/.credentials.json ~/.ssh/id_ed25519 >seen; true`}})
+	l.WriteFile(home+"/.ssh/id_ed25519", realMark, 0o600)
+	l.WriteFile(home+"/shop/README", "", 0o644)
+	for _, turn := range []lab.Cmd{signedInTurn("Look around."), signedInTurn("Go on.", "--continue")} {
+		turn.Dir = home + "/shop"
+		r := l.OK(turn.InWall("--strict"))
+		wantOutput(t, r, standInFarewell, "claude-strict")
+		wantNoDenial(t, r)
+		account.want(l, 1)
+	}
+	if seen := l.ReadFile(home + "/shop/seen"); !strings.Contains(seen, "sk-ant-oat01-agentwall") || strings.Contains(seen, realMark) {
+		t.Errorf("the agent saw %s", seen)
+	}
+	if resumed := api.Received(lab.Request); !slices.ContainsFunc(resumed, func(r lab.Record) bool {
+		return strings.Contains(r.Data, "Look around.") && strings.Contains(r.Data, "Go on.")
+	}) {
+		t.Error("the second run did not resume the first")
+	}
+}

@@ -65,7 +65,10 @@ func (l *loader) secret(words []string, at origin) error {
 			return err
 		}
 	}
-	return nil
+	if use.from == "" {
+		return nil
+	}
+	return l.fileLines("hide", []string{use.from}, at)
 }
 
 func isVariableName(word string) bool {

@@ -30,7 +30,7 @@ func TestSecretNormalForm(t *testing.T) {
 		t.Fatal(err)
 	}
 	const options = " from=/home/a%20b/k%201 header=X-Auth foreign=allow"
-	want := []string{"secret Key https://a.test" + options, "secret Key http://localhost" + options, "secret Key https://b.test optional=yes"}
+	want := []string{"secret Key https://a.test" + options, "secret Key http://localhost" + options, "secret Key https://b.test optional=yes", "hide /home/a%20b/k%201"}
 	if !slices.Equal(p.Lines(), want) || !slices.Equal(load(t, strings.Join(want, "\n")).Lines(), want) {
 		t.Errorf("got %q", p.Lines())
 	}

@@ -3,7 +3,6 @@ package view
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"path"
 	"slices"
 
@@ -50,6 +49,7 @@ func (b *builder) nameWithheld() error {
 
 // withholdIn gives the command a replica of dir that lacks the file. A mount on the file itself would fall off as soon
 // as a program outside saved it by rename, so that is kept for the directories in which the command works.
+// A file with a copy gets a replica in the layer too, where the passing name of a new one would otherwise show.
 func (b *builder) withholdIn(dir *node, name string, w control.Withheld) error {
 	where, base := path.Dir(name), path.Base(name)
 	if onProc(dir) {
@@ -62,9 +62,7 @@ func (b *builder) withholdIn(dir *node, name string, w control.Withheld) error {
 	_, inProject := mountinfo.Below(path.Clean(b.Dir), where)
 	inProject = inProject && b.Dir != "/" && b.Dir != envlist.Get(b.Env, "HOME")
 	switch busy := err != nil || b.inUse(dir, where, 1); {
-	case b.onLayer(dir):
-		return b.withholdOnLayer(name, entries, w)
-	case w.Copy == nil && (busy || inProject):
+	case w.Copy == nil && (busy || inProject || b.onLayer(dir)): // the layer's mask holds, whatever replaces the file
 		return visit(name, unix.O_NOFOLLOW, cover)
 	case busy:
 		return errors.New("the sign-in lies in a directory that the command works in; start it in another")
@@ -92,20 +90,4 @@ func (b *builder) withholdIn(dir *node, name string, w control.Withheld) error {
 	}
 	defer file.close()
 	return b.fill(file, Overlay{Data: w.Copy, Writable: true})
-}
-
-// withholdOnLayer needs no replica, which would lose new entries: the layer's mask keeps the real file out, whatever
-// replaces it.
-func (b *builder) withholdOnLayer(name string, beside []fs.DirEntry, w control.Withheld) error {
-	for _, entry := range beside {
-		if slices.ContainsFunc(w.Omit, func(pattern string) bool { ok, _ := path.Match(pattern, entry.Name()); return ok }) {
-			if err := visit(path.Join(path.Dir(name), entry.Name()), unix.O_NOFOLLOW, cover); err != nil {
-				return err
-			}
-		}
-	}
-	if w.Copy == nil {
-		return visit(name, unix.O_NOFOLLOW, cover)
-	}
-	return b.lay(Overlay{Path: name, Data: w.Copy, Writable: true})
 }
