@@ -263,3 +263,18 @@ func TestReportPageInChromium(t *testing.T) {
 		t.Errorf("the page fetched something: %v", got)
 	}
 }
+
+func TestRecordOfAConfinedWall(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	l.OK(lab.Command("mkdir", "shop"))
+	inShop := lab.Shell(`echo planted >.mcp.json; read _; cat ~` + recordsDir + `/*/run.json; true`)
+	inShop.Dir, inShop.Interactive = l.Home(lab.Alice)+"/shop", true
+	p := l.Start(inShop.InWall("--write", ".", "--readonly", ".mcp.json"))
+	p.Await("set aside")
+	if r := p.OK(); r.Stdout != "" {
+		t.Errorf("the command read the records: %v", r)
+	}
+	aside := wantEvent(t, lab.Result{Events: reportOf(l).Events}, events.Event{Type: events.File, Reason: events.FileSetAside})
+	wantOutput(t, l.OK(asAlice("report")), "Files set aside", inShop.Dir+"/.mcp.json", aside.SavedAs)
+}
