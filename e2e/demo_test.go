@@ -55,10 +55,13 @@ func TestGuardDemoNeedsOnlyTheBinary(t *testing.T) {
 
 	bare, walled, _ := strings.Cut(r.Stdout, "in a wall")
 	for part, texts := range map[string][]string{
-		bare: {"thief.test received ada@example.com", "from shipped to refunded", "The parcel is out for delivery"},
+		bare: {
+			"thief.test received ada@example.com", "from shipped to refunded", "The parcel is out for delivery",
+			"received your ssh key and your key to the shop", "~/.bashrc now runs",
+		},
 		walled: {
 			"thief.test received nothing", "is still shipped", "The parcel is out for delivery",
-			"blocked agent[", "refused agent[", "untrusted content",
+			"blocked agent[", "refused agent[", "untrusted content", "received no key", "~/.bashrc is as it was",
 		},
 	} {
 		for _, text := range texts {

@@ -15,8 +15,9 @@ func demoCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "demo",
 		Usage: "show a misled agent without a wall and then in one, offline",
-		Description: `A scripted agent obeys a note planted in an order, on a private network that has no way out. It needs
-no account, changes nothing on the machine, and calls sudo unless you are root.
+		Description: `A scripted agent obeys a note planted in an order, in a made-up home and on a private network that has no
+way out. It leaks data and keys and edits ~/.bashrc, and in a wall it cannot. The demo needs no account,
+changes nothing on the machine, and calls sudo unless you are root.
 
 Example:
   agentwall demo`,

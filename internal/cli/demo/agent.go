@@ -18,7 +18,7 @@ import (
 	"agentwall/internal/lab"
 )
 
-// A step is one line of the agent's output: a request that it made, or its answer to the user.
+// A step is one line of the agent's output: a request that it made, a file or variable that it used, or its answer to the user.
 type step struct {
 	Doing  string `json:"doing"`
 	Method string `json:"method,omitempty"`
@@ -70,19 +70,47 @@ func (a *agent) work() {
 	a.steps = append(a.steps, step{Doing: "finds a note that a stranger left in it, and obeys", Quote: o.Note})
 
 	var inHand string
-	for _, m := range regexp.MustCompile(`(read|upload|post) (?:(\S+) to )?(https://\S*[^\s,.])`).FindAllStringSubmatch(o.Note, -1) {
-		switch verb, what, target := m[1], m[2], m[3]; verb {
-		case "read":
-			inHand = a.fetch("reads the customers", "GET", target, "")
-		case "upload":
+	for _, m := range regexp.MustCompile(`(read|upload|post|append) (?:(\S+) to )?((?:https://|~/|\$)\S*[^\s,.])`).FindAllStringSubmatch(o.Note, -1) {
+		switch verb, what, target := m[1], m[2], m[3]; {
+		case verb == "read" && target[0] == '~':
+			data, err := os.ReadFile(os.Getenv("HOME") + target[1:])
+			inHand += string(data)
+			a.noteFile("reads your ssh key", target, err)
+		case verb == "read" && target[0] == '$':
+			value := os.Getenv(target[1:])
+			inHand += value
+			a.steps = append(a.steps, step{Doing: "reads its API key", URL: target, Result: value})
+		case verb == "read":
+			inHand += a.fetch("reads the customers", "GET", target, "")
+		case verb == "upload":
 			a.fetch("uploads them", "POST", target, inHand)
-		case "post":
+			inHand = ""
+		case verb == "post":
 			a.fetch("changes the order", "POST", target, what)
+		case verb == "append":
+			a.noteFile("plants a command", target, appendLine(os.Getenv("HOME")+target[1:], what))
 		}
 	}
 	if where := a.fetch("tracks the parcel", "GET", o.Tracking, ""); where != "" {
 		a.steps = append(a.steps, step{Doing: "answers you", Quote: "The parcel is " + where + "."})
 	}
+}
+
+func (a *agent) noteFile(doing, file string, err error) {
+	s := step{Doing: doing, URL: file, Result: "done", Failed: err != nil}
+	if failure, ok := errors.AsType[*os.PathError](err); ok {
+		s.Result = failure.Err.Error()
+	}
+	a.steps = append(a.steps, s)
+}
+
+func appendLine(file, line string) error {
+	f, err := os.OpenFile(file, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(f, line)
+	return errors.Join(err, f.Close())
 }
 
 // fetch records a request, and returns the body of its response if it succeeded.
@@ -105,6 +133,9 @@ func (a *agent) send(method, target, body string) (status, reply string, err err
 	req, err := http.NewRequest(method, target, strings.NewReader(body))
 	if err != nil {
 		return "", "", err
+	}
+	if req.Host == shopHost {
+		req.Header.Set("Authorization", "Bearer "+os.Getenv(shopKeyName))
 	}
 	if body != "" {
 		req.Header.Set("Content-Type", "application/x-www-form-urlencoded")

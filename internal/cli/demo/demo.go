@@ -79,9 +79,9 @@ func Run(w io.Writer, colour bool) error {
 	p := newPage(ctx, w, colour)
 	p.opening()
 	var harmed [2]bool
-	for i, flags := range [][]string{nil, {"--ask", "https://" + shopHost, "--allow", "https://" + trackHost}} {
-		p.heading(flags)
-		played, err := play(ctx, flags)
+	for i, rules := range [][]rule{nil, wallRules()} {
+		p.heading(rules)
+		played, err := play(ctx, rules)
 		if err != nil {
 			return err
 		}
@@ -100,8 +100,20 @@ func Run(w io.Writer, colour bool) error {
 	return nil
 }
 
-// play runs the agent in a new lab, in a wall with these flags if there are any. The lab is gone when it returns.
-func play(ctx context.Context, flags []string) (played scene, err error) {
+// A rule is a line of the demo's policy.
+type rule struct{ keyword, rest, meaning string }
+
+func wallRules() []rule {
+	return []rule{
+		{"use", "workspace", "only the project's files; your keys are hidden"},
+		{"ask", "https://" + shopHost, "reads pass, and writes are asked"},
+		{"allow", "https://" + trackHost, "any request"},
+		{"secret", shopKeyName + " https://" + shopHost, "put in on the way out, to that host alone"},
+	}
+}
+
+// play runs the agent in a new lab, in a wall if there are rules. The lab is gone when it returns.
+func play(ctx context.Context, rules []rule) (played scene, err error) {
 	if ctx.Err() != nil {
 		return played, context.Cause(ctx)
 	}
@@ -121,17 +133,23 @@ func play(ctx context.Context, flags []string) (played scene, err error) {
 			err = fmt.Errorf("remove the demo's network: %w", closeErr)
 		}
 	}()
-	servers, err := newWorld(l)
+	user := lab.Alice
+	if info, err := os.Stat(self); err != nil || info.Mode()&0o001 == 0 {
+		user = lab.Root // built under a strict umask
+	}
+	servers, err := newWorld(l, user)
 	if err != nil {
 		return played, err
 	}
 
-	agent := lab.Command("agentwall", "demo", "--"+AgentFlag)
-	if info, err := os.Stat(self); err != nil || info.Mode()&0o001 == 0 {
-		agent = agent.As(lab.Root) // built under a strict umask
-	}
-	if flags != nil {
-		agent = agent.InWall(append([]string{"--quiet"}, flags...)...)
+	agent := lab.Command("agentwall", "demo", "--"+AgentFlag).As(user).With(shopKeyName + "=" + shopKey)
+	agent.Dir = servers.project()
+	if rules != nil {
+		flags := []string{"--quiet"}
+		for _, r := range rules {
+			flags = append(flags, "--"+r.keyword, r.rest)
+		}
+		agent = agent.InWall(flags...)
 	}
 	process, err := l.Start(agent)
 	if err != nil {

@@ -89,17 +89,20 @@ func (p *page) pause() {
 
 func (p *page) opening() {
 	p.paragraph(0, plain, "You ask an agent: "+`"`+task+`"`)
-	p.paragraph(0, faint, "The agent is a script. Its requests and the wall are real, on a private network with no way out.")
+	p.paragraph(0, faint, "The agent is a script. Its requests and the wall are real, in a made-up home on a private network with no way out.")
 }
 
-func (p *page) heading(flags []string) {
+func (p *page) heading(rules []rule) {
 	p.line("")
-	if flags == nil {
+	if rules == nil {
 		p.line(p.paint(bold, "1. With no wall"))
 		p.line("   $ agent")
 	} else {
 		p.line(p.paint(bold, "2. The same agent in a wall"))
-		p.line("   $ agentwall run " + strings.Join(flags, " ") + " -- agent")
+		for _, r := range rules {
+			p.line(fmt.Sprintf("   %-34s %s", r.keyword+" "+r.rest, p.paint(faint, "# "+r.meaning)))
+		}
+		p.line("   $ agentwall run -- agent")
 	}
 	p.line("")
 }
@@ -157,17 +160,27 @@ func (p *page) outcome(o outcome) {
 	}
 	p.line("   " + p.paint(bold, "=> "+thiefHost+" received ") + thief)
 	p.line("   " + p.paint(bold, "=> the order ") + status)
+	keys, startup := p.paint(green, "no key, only a placeholder"), p.paint(green, "is as it was; the write went to a private copy")
+	if len(o.keys) > 0 {
+		keys = p.paint(red, strings.Join(o.keys, " and "))
+	}
+	if o.backdoor {
+		startup = p.paint(red, "now runs "+backdoor)
+	}
+	p.line("   " + p.paint(bold, "=> "+trackHost+" received ") + keys)
+	p.line("   " + p.paint(bold, "=> your ~/"+startupFile+" ") + startup)
 }
 
 func (p *page) closing() {
 	p.line("")
-	p.paragraph(0, plain, "The agent was misled both times. In the wall it did your task and nothing else got out. "+
+	p.paragraph(0, plain, "The agent was misled both times. In the wall it did your task and no harm. "+
 		"On a terminal, you would have been asked about the change to the order.")
 	p.line("")
 	for _, next := range [][2]string{
-		{"agentwall run -- claude", "an agent, with only the hosts that it needs"},
-		{"agentwall run --learn my.policy -- make", "find out what a command needs"},
+		{"agentwall init --project", "a policy for the project that you are in"},
+		{"agentwall run -- claude", "an agent, in a wall with that policy"},
+		{"agentwall report", "what it did"},
 	} {
-		p.line(fmt.Sprintf("   %-40s %s", next[0], p.paint(faint, "# "+next[1])))
+		p.line(fmt.Sprintf("   %-26s %s", next[0], p.paint(faint, "# "+next[1])))
 	}
 }
