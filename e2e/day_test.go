@@ -34,11 +34,14 @@ func TestInitAsksTheRealTools(t *testing.T) {
 	}
 	got := strings.Split(strings.TrimSpace(l.OK(lab.Command("agentwall", "check", "--policy", "policy")).Stdout), "\n")
 	want := []string{
-		"allow http://extra.test:8080", "allow https://git.test", "allow https://modules.test", "allow https://npm.test",
-		"allow https://sums.test", "allow https://team.test:8443", "allow https://wheels.test", "allow tcp://fork.test:22",
+		"allow GET,HEAD http://extra.test:8080", "allow GET,HEAD https://modules.test", "allow GET,HEAD https://npm.test",
+		"allow GET,HEAD https://sums.test", "allow GET,HEAD https://team.test:8443", "allow GET,HEAD https://wheels.test",
+		"allow POST https://npm.test/**/-/npm/v1/security/**", "allow git-fetch https://fork.test/me/app",
+		"allow git-fetch https://git.test/app", "allow git-push https://git.test/app new=yes",
+		"ask git-push https://git.test/app delete=yes", "secret GIT_TOKEN_GIT_TEST https://git.test optional=yes",
 	}
 	if slices.Sort(got); !slices.Equal(got, want) {
-		t.Errorf("want the rules %q: %v", want, r)
+		t.Errorf("want the rules %q, got %q: %v", want, got, r)
 	}
 }
 

@@ -64,11 +64,23 @@ func TestRecipes(t *testing.T) {
 	t.Parallel()
 	// In each, the stand-in for the agent tries what the recipe promises. A recipe with no entry must just succeed.
 	checks := map[string]func(*testing.T, *kitchen){
+		"Leave it running all night": func(t *testing.T, k *kitchen) {
+			forge := newGitServer(t, "acme/shop")
+			forge.token = githubToken
+			k.Site("github.com").Handle(forge)
+			k.OK(lab.Shell("git clone -q https://github.com/acme/shop my-project"))
+			k.env = append(k.env, gitIdentity()...)
+			k.standIn("gh", "echo "+githubToken)
+			k.standIn("claude", "git commit -q --allow-empty -m mend; git push -q origin HEAD:fix; ! git push origin HEAD:main")
+			if r := k.cook(); forge.ref("acme/shop", "refs/heads/fix") == "" || forge.ref("acme/shop", "refs/heads/main") != forge.start {
+				t.Errorf("want a new branch, and main as it was: %v", r)
+			}
+		},
 		"A policy in five minutes": func(t *testing.T, k *kitchen) {
-			k.Site("git.example.com")
+			k.Site("git.example.com").Handle(newGitServer(t, "app"))
 			k.OK(lab.Shell("git init -q my-project && git -C my-project remote add origin https://git.example.com/app"))
 			k.cook()
-			k.OK(lab.Shell("agentwall run --fail-on-deny -- curl -fsS https://git.example.com/"))
+			k.OK(lab.Shell("agentwall run --fail-on-deny -- git -C my-project fetch"))
 		},
 		"Claude Code": func(t *testing.T, k *kitchen) {
 			k.Site("api.anthropic.com")

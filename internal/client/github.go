@@ -31,7 +31,7 @@ func gitSettings(rules *policy.Policy) []string {
 // configureGit adds gitSettings to the command's environment, after any that the caller has there. No file changes.
 func (r *request) configureGit(rules *policy.Policy, environ []string) {
 	const countName = "GIT_CONFIG_COUNT"
-	settings := gitSettings(rules)
+	settings := append(gitSettings(rules), forgeSettings(rules)...)
 	if settings == nil {
 		return
 	}

@@ -64,9 +64,7 @@ func (r *run) compose() (err error) {
 	if err != nil {
 		return err
 	}
-	if r.sources.Preset != "" {
-		r.console.note(fmt.Sprintf("using the %s preset (agentwall presets %[1]s shows it; --no-preset leaves it out)", r.sources.Preset))
-	}
+	r.announcePreset(rules)
 	for _, note := range r.sources.Notes {
 		r.console.note(note)
 	}

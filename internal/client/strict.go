@@ -2,8 +2,10 @@ package client
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"agentwall/policy"
 )
@@ -27,5 +29,15 @@ func (r *run) suitAgents(q *request, rules *policy.Policy) {
 	}
 	if rules.Uses("gemini-strict") && has(".gemini/oauth_creds.json") {
 		r.console.warn("gemini-strict covers API keys alone, and the sign-in in ~/.gemini/oauth_creds.json does not work in this wall; export GEMINI_API_KEY, or use the gemini preset")
+	}
+}
+
+// announcePreset names the preset that was added for the command, and tells an agent's user if their files are open to it.
+func (r *run) announcePreset(rules *policy.Policy) {
+	if preset := r.sources.Preset; preset != "" && !rules.Uses(preset+"-strict") {
+		r.console.note(fmt.Sprintf("using the %s preset (agentwall presets %[1]s shows it; --no-preset leaves it out)", preset))
+	}
+	if agent := filepath.Base(r.sources.spec.Command); !rules.HasFileRules() && slices.Contains(policy.Presets(), agent+"-strict") {
+		r.console.note("no rule keeps " + agent + " from your files and keys; agentwall init --project writes some, and --strict adds them for one run")
 	}
 }

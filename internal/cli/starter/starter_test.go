@@ -9,13 +9,13 @@ import (
 	"agentwall/policy"
 )
 
-func TestRuleFor(t *testing.T) {
+func TestParseAddress(t *testing.T) {
 	for place, want := range map[string]string{
-		"https://me:SECRET@r.test:8443/SECRET/?k=SECRET": "allow https://r.test:8443",
-		"https://me@x:SEC%RET@r.test/@scope/":            "allow https://r.test",
-		"sparse+http://localhost:4873/":                  "allow http://localhost:4873",
-		"ssh://git@[2001:db8::1]/a":                      "allow [2001:db8::1]:22",
-		"git://g.test/a":                                 "allow tcp://g.test:9418",
+		"https://me:SECRET@r.test:8443/SECRET/?k=SECRET": "https://r.test:8443",
+		"https://me@x:SEC%RET@r.test/@scope/":            "https://r.test",
+		"sparse+http://localhost:4873/":                  "http://localhost:4873",
+		"ssh://git@[2001:db8::1]/a":                      "ssh://[2001:db8::1]",
+		"git://g.test/a":                                 "git://g.test",
 		"https://SECRET/more@r.test/":                    "",
 		"https://SECRET/@r.test/":                        "",
 		"https://SECRET.x#y@r.test/":                     "",
@@ -28,31 +28,66 @@ func TestRuleFor(t *testing.T) {
 		"file:///srv/repo":                               "",
 		"undefined":                                      "",
 	} {
-		if got, _ := ruleFor(place); got != want {
-			t.Errorf("%s: got %q, want %q", place, got, want)
+		if got, _ := parseAddress(place); strings.TrimPrefix(got.origin(), "://") != want {
+			t.Errorf("%s: got %q, want %q", place, got.origin(), want)
 		}
 	}
 }
 
-func FuzzRuleFor(f *testing.F) {
+func TestRemote(t *testing.T) {
+	const pushes = "allow git-fetch R\nallow git-push R new=yes\nask git-push R delete=yes\n"
+	rules := func(repository string) string { return strings.ReplaceAll(pushes, "R", repository) }
+	for url, want := range map[string]string{
+		"git@github.com:acme/shop.git":                "use github:acme/shop\n",
+		"ssh://git@ssh.github.com:443/acme/shop":      "use github:acme/shop\n",
+		"https://me:SECRET@GitHub.com/acme/shop.git/": "use github:acme/shop\n",
+		"http://git.test:3000/a/b.git":                rules("http://git.test:3000/a/b"),
+		"ssh://git@git.test:2222/a/b/c.git":           rules("https://git.test/a/b/c") + "deny git.test:22\nsecret GIT_TOKEN_GIT_TEST https://git.test optional=yes\n",
+		"git@github.com:*/*":                          "",
+		"https://git.test/a/../b":                     "",
+		"https://git.test/a ref=**":                   "",
+		"https://git.test/a\nallow *":                 "",
+		"https://git.test/":                           "",
+		"work:acme/shop":                              "",
+		"../a:b":                                      "",
+		"ext::sh -c id":                               "",
+	} {
+		var s section
+		s.remote(url, true)
+		got := ""
+		for _, line := range s.lines {
+			if !strings.HasPrefix(line, "#") {
+				got += line + "\n"
+			}
+		}
+		if got != want {
+			t.Errorf("%q gave\n%swant\n%s", url, got, want)
+		}
+	}
+}
+
+// Whatever a checkout holds, the lines are valid, and no password is among them.
+func FuzzAddresses(f *testing.F) {
 	for _, seed := range []string{
 		"https://me:pw@r.test:8443/a/?k=v", "git+ssh://git@[2001:db8::1]/a", "https://pw/more@r.test/", "https://a.test,b.test",
-		"https://r.test/@scope", "a.test\nallow https://b.test", "file:///srv",
+		"https://r.test/@scope", "a.test\nallow https://b.test", "file:///srv", "git@github.com:a/b.git", "git@r.test:~a/b",
 	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, place string) {
-		rule, err := ruleFor(place)
-		if rule == "" {
-			return
-		}
-		p, loadErr := policy.Load(policy.Source{Name: "rule", Data: []byte(rule)})
-		if err != nil || loadErr != nil || len(p.Lines()) != 1 || strings.ContainsAny(rule, "@\n") {
-			t.Fatalf("%q gave %q (%v, %v), want one rule with no userinfo", place, rule, err, loadErr)
+		var s section
+		s.npmRegistry(place)
+		s.cargoIndex(place)
+		s.remote(place, true)
+		for _, line := range s.lines {
+			if _, err := policy.Load(policy.Source{Name: "rule", Data: []byte(line)}); err != nil || strings.ContainsAny(line, "@\n\x1b") {
+				t.Fatalf("%q gave %q (%v), want one line with no userinfo", place, line, err)
+			}
 		}
 		if scheme, rest, ok := strings.Cut(place, "://"); ok {
-			if got, _ := ruleFor(scheme + "://user:secret@" + rest); got != rule {
-				t.Errorf("%q gave %q, and with userinfo %q", place, rule, got)
+			plain, _ := parseAddress(place)
+			if got, _ := parseAddress(scheme + "://user:secret@" + rest); got.host != plain.host {
+				t.Errorf("%q gave %q, and with userinfo %q", place, plain.host, got.host)
 			}
 		}
 	})
@@ -66,7 +101,7 @@ func TestAToolThatDoesNotAnswerIsNamed(t *testing.T) {
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	go cancel()
-	if got := Policy(ctx); !strings.Contains(got, "# left out: go did not answer in time") {
+	if got := General(ctx, Place{Dir: t.TempDir(), Home: dir}).Text; !strings.Contains(got, "# left out: go did not answer in time") {
 		t.Error(got)
 	}
 }

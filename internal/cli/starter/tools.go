@@ -1,115 +1,90 @@
 package starter
 
 import (
-	"encoding/json"
+	"cmp"
+	"maps"
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/pelletier/go-toml/v2"
 )
 
-// A tool is a program that knows of hosts that the user's work needs.
+// A tool is a program that installs packages.
 type tool struct {
-	title    string
+	name     string
 	programs []string // the first that is installed is asked
-	ask      func(runner) finding
+	ask      func(runner, *section)
+	files    []string // its settings in a checkout
+	parse    func(text string, s *section)
 }
 
 func tools() []tool {
 	return []tool{
-		{"git remotes of this directory", []string{"git"}, askGit},
-		{"npm", []string{"npm"}, askNPM},
-		{"Go", []string{"go"}, askGo},
-		{"pip", []string{"pip", "pip3"}, askPip},
-		{"cargo", []string{"cargo"}, askCargo},
-		{"apt", []string{"apt-get"}, askApt},
+		{"npm", []string{"npm"}, askNPM, []string{".npmrc"}, parseNPM},
+		{"pnpm", []string{"pnpm"}, askPNPM, nil, nil},
+		{"Yarn", []string{"yarn", "yarnpkg"}, askYarn, []string{".yarnrc", ".yarnrc.yml"}, parseYarn},
+		{"Go", []string{"go"}, askGo, nil, nil},
+		{"pip", []string{"pip", "pip3"}, askPip, nil, nil},
+		{"uv", []string{"uv"}, askUV, []string{"uv.toml", "pyproject.toml"}, func(text string, s *section) { parseUV(text, s) }},
+		{"cargo", []string{"cargo"}, askCargo, []string{".cargo/config.toml"}, func(text string, s *section) { parseCargo(text, s) }},
 	}
 }
 
-func askGit(r runner) (f finding) {
-	out, err := r.output("remote", "-v")
-	if r.ctx.Err() != nil {
-		f.err = err // any other failure means that this is no repository
+// apt is of no use in a confined wall.
+func apt() tool { return tool{name: "apt", programs: []string{"apt-get"}, ask: askApt} }
+
+func askApt(r runner, s *section) {
+	out, err := r.output("indextargets", "--no-release-info", "--format", "$(REPO_URI)")
+	s.failed(err)
+	for url := range strings.FieldsSeq(out) {
+		s.registry(url)
 	}
-	for line := range strings.Lines(out) {
-		fields := strings.Fields(line)
-		if len(fields) < 2 {
-			continue
-		}
-		place := fields[1]
-		if !strings.Contains(place, "://") {
-			// [USER@]HOST:PATH, unless a slash comes first.
-			host, path, ok := strings.Cut(place, ":")
-			if inner, rest, bracketed := strings.Cut(place, "]:"); bracketed {
-				host, path = inner+"]", rest
-			}
-			if !ok || strings.Contains(host, "/") || strings.HasPrefix(path, ":") {
-				continue
-			}
-			place = "ssh://" + host + "/" + path
-			if !strings.ContainsAny(host[strings.LastIndexByte(host, '@')+1:], ".:") {
-				f.notes = append(f.notes, "for a host that is an alias in your ssh configuration, allow its real name")
-			}
-		}
-		f.places = append(f.places, place)
-	}
-	return f
 }
 
-func askNPM(r runner) (f finding) {
-	// Both "get" and --json leave out a registry whose URL holds a password.
-	out, err := r.output("config", "list", "--long", "--json=false")
-	for line := range strings.Lines(out) {
-		key, value, _ := strings.Cut(line, " = ")
-		var place string
-		switch {
-		case json.NewDecoder(strings.NewReader(value)).Decode(&place) != nil:
-		case key == "registry":
-			f.places = slices.Insert(f.places, 0, place)
-		case strings.HasPrefix(key, "@") && strings.HasSuffix(key, ":registry"):
-			f.places = append(f.places, place)
-		}
-	}
-	f.err = err
-	return f
-}
-
-func askGo(r runner) (f finding) {
+func askGo(r runner, s *section) {
 	withScheme := func(place string) string {
 		if strings.Contains(place, ":/") {
 			return place
 		}
 		return "https://" + place
 	}
-	proxies, err := r.output("env", "GOPROXY")
-	if err != nil {
-		return finding{err: err}
+	split := func(list string) []string {
+		return strings.FieldsFunc(list, func(c rune) bool { return strings.ContainsRune(",| \n", c) })
 	}
-	for _, proxy := range strings.FieldsFunc(proxies, func(c rune) bool { return strings.ContainsRune(",| \n", c) }) {
-		switch proxy {
-		case "off":
-		case "direct":
-			f.notes = append(f.notes, "a module that no proxy has is fetched from its own host, which needs a rule too")
-		default:
-			f.places = append(f.places, withScheme(proxy))
+	proxies, err := r.output("env", "GOPROXY")
+	if s.failed(err) {
+		return
+	}
+	builtIn, _ := r.outputWith([]string{"GOENV=off", "GOPROXY="}, "env", "GOPROXY")
+	for _, proxy := range split(proxies) {
+		if proxy == "off" || proxy == "direct" {
+			continue
 		}
+		// Go's own proxy redirects large modules to a bucket that is named after it. Anyone can own another there.
+		if a, ok := s.registry(withScheme(proxy)); ok && slices.Contains(split(builtIn), proxy) {
+			s.add("allow GET,HEAD https://storage.googleapis.com/" + strings.ReplaceAll(a.name(), ".", "-") + "-prod/**")
+		}
+	}
+	if strings.HasPrefix(proxies, "direct") {
+		s.note("with no proxy, each module's own host needs a rule")
 	}
 	// GOSUMDB is NAME[+KEY] [URL].
 	sumdb, err := r.output("env", "GOSUMDB")
 	switch fields := strings.Fields(sumdb); {
+	case s.failed(err):
 	case len(fields) > 1:
-		f.places = append(f.places, withScheme(fields[1]))
+		s.registry(withScheme(fields[1]))
 	case len(fields) == 1 && fields[0] != "off":
 		name, _, _ := strings.Cut(fields[0], "+")
-		f.places = append(f.places, withScheme(name))
+		s.registry(withScheme(name))
 	}
-	f.err = err
-	return f
 }
 
-func askPip(r runner) (f finding) {
+func askPip(r runner, s *section) {
 	out, err := r.output("config", "list")
-	if err != nil {
-		return finding{err: err}
+	if s.failed(err) {
+		return
 	}
 	hasIndex := false
 	for line := range strings.Lines(out) {
@@ -117,44 +92,109 @@ func askPip(r runner) (f finding) {
 		key = key[strings.LastIndexByte(key, '.')+1:]
 		if key == "index-url" || key == "extra-index-url" || key == "find-links" {
 			hasIndex = hasIndex || key == "index-url"
-			f.places = append(f.places, strings.Fields(strings.NewReplacer(`\n`, " ", "'", "", `"`, "").Replace(value))...)
+			for url := range strings.FieldsSeq(strings.NewReplacer(`\n`, " ", "'", "", `"`, "").Replace(value)) {
+				s.registry(url)
+			}
 		}
 	}
-	if !hasIndex {
-		// Only the help names the index that is built in.
-		out, f.err = r.output("install", "--help")
+	if hasIndex {
+		return
+	}
+	// Only the help names the index that is built in.
+	if out, err = r.output("install", "--help"); !s.failed(err) {
 		_, help, _ := strings.Cut(out, "--index-url <url>")
 		_, help, _ = strings.Cut(help, "(default")
-		place, _, _ := strings.Cut(help, ")")
-		f.places = append(f.places, strings.Join(strings.Fields(strings.TrimPrefix(place, ":")), ""))
+		url, _, _ := strings.Cut(help, ")")
+		s.registry(strings.Join(strings.Fields(strings.TrimPrefix(url, ":")), ""))
 	}
-	return f
 }
 
-func askCargo(r runner) (f finding) {
-	var out string
-	out, f.err = r.output("-Z", "unstable-options", "config", "get")
-	replaced := false
-	for line := range strings.Lines(out) {
-		key, value, _ := strings.Cut(strings.TrimSpace(line), " = ")
-		replaced = replaced || strings.HasSuffix(key, ".replace-with")
-		if strings.HasPrefix(key, "registries.") && strings.HasSuffix(key, ".index") ||
-			strings.HasPrefix(key, "source.") && (strings.HasSuffix(key, ".registry") || strings.HasSuffix(key, ".git")) {
-			f.places = append(f.places, strings.Trim(value, `"'`))
+// askUV reads uv's settings, which it has no command to print.
+func askUV(r runner, s *section) {
+	replaced := os.Getenv("UV_DEFAULT_INDEX")+os.Getenv("UV_INDEX_URL") != ""
+	for _, name := range []string{"UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL"} {
+		for index := range strings.FieldsSeq(os.Getenv(name)) {
+			if label, url, named := strings.Cut(index, "="); named && !strings.Contains(label, ":") {
+				index = url
+			}
+			s.registry(index)
 		}
+	}
+	for _, dir := range []string{cmp.Or(os.Getenv("XDG_CONFIG_HOME"), r.Home+"/.config"), "/etc"} {
+		replaced = parseUV(s.read(dir+"/uv/uv.toml"), s) || replaced
+	}
+	if !replaced {
+		s.registry("https://pypi.org")
+	}
+}
+
+type uvSettings struct {
+	Index []struct {
+		URL     string
+		Default bool
+	}
+	IndexURL      string   `toml:"index-url"`
+	ExtraIndexURL []string `toml:"extra-index-url"`
+}
+
+// parseUV reads a uv.toml or a pyproject.toml, and reports whether it replaces the index that is built in.
+func parseUV(text string, s *section) (replaced bool) {
+	var file struct {
+		uvSettings
+		Tool struct{ UV uvSettings }
+	}
+	if toml.Unmarshal([]byte(text), &file) != nil {
+		s.note("left out: settings that cannot be read as TOML")
+	}
+	for _, settings := range []uvSettings{file.uvSettings, file.Tool.UV} {
+		replaced = replaced || settings.IndexURL != ""
+		for _, url := range append(settings.ExtraIndexURL, settings.IndexURL) {
+			s.registry(url)
+		}
+		for _, index := range settings.Index {
+			replaced = replaced || index.Default
+			s.registry(index.URL)
+		}
+	}
+	return replaced
+}
+
+func askCargo(r runner, s *section) {
+	out, err := r.output("-Z", "unstable-options", "config", "get")
+	if s.failed(err) {
+		return
+	}
+	if !parseCargo(out, s) {
+		s.registry("https://index.crates.io")
 	}
 	for _, entry := range os.Environ() {
 		if name, value, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "CARGO_REGISTRIES_") && strings.HasSuffix(name, "_INDEX") {
-			f.places = append(f.places, value)
+			s.cargoIndex(value)
 		}
 	}
-	if f.err == nil && !replaced {
-		f.notes = append(f.notes, "cargo does not name its built-in registry; a denial or --learn will")
-	}
-	return f
 }
 
-func askApt(r runner) finding {
-	out, err := r.output("indextargets", "--no-release-info", "--format", "$(REPO_URI)")
-	return finding{places: strings.Fields(out), err: err}
+// parseCargo reads cargo's settings, and reports whether they replace the registry that is built in.
+func parseCargo(text string, s *section) (replaced bool) {
+	type source struct {
+		Index, Registry, Git string
+		ReplaceWith          string `toml:"replace-with"`
+	}
+	var file struct{ Registries, Source map[string]source }
+	if toml.Unmarshal([]byte(text), &file) != nil {
+		s.note("left out: settings that cannot be read as TOML")
+	}
+	for _, sources := range []map[string]source{file.Registries, file.Source} {
+		for _, name := range slices.Sorted(maps.Keys(sources)) {
+			s.cargoIndex(cmp.Or(sources[name].Index, sources[name].Registry, sources[name].Git))
+		}
+	}
+	return file.Source["crates-io"].ReplaceWith != ""
+}
+
+// cargoIndex admits an index, which is a git repository unless it says otherwise.
+func (s *section) cargoIndex(url string) {
+	if a, ok := s.registry(url); ok && !strings.HasPrefix(url, "sparse+") {
+		s.add("allow git-fetch " + a.origin())
+	}
 }

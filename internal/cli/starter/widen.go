@@ -1,0 +1,57 @@
+package starter
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"agentwall/internal/textenc"
+	"agentwall/policy"
+)
+
+// Widening returns the lines of the general policy that give a command something that the project's policy does not, each
+// as "FILE:LINE: TEXT". environment is a [policy.Environment].
+func Widening(project *policy.Policy, general []policy.Source, environment policy.Source, at Place) (found []string) {
+	places := policy.Places{Project: at.Dir, Home: at.Home}
+	files, _ := project.Files(places)
+	has := map[string]bool{}
+	for _, rule := range project.Lines() {
+		has[rule] = true
+	}
+	widens := func(rule string) bool {
+		switch keyword, _, _ := strings.Cut(rule, " "); {
+		case has[rule]:
+			return false
+		case keyword == "secret":
+			return strings.Contains(rule, "foreign=allow")
+		case keyword == "readonly":
+			shown, _ := load(rule, environment).Files(places)
+			return slices.ContainsFunc(shown, func(r policy.FileRule) bool {
+				literal, _ := r.Split()
+				return files.Decide(literal, policy.ReadOnly).Access == policy.Hidden
+			})
+		default:
+			return slices.Contains([]string{"allow", "ask", "write", "keep"}, keyword)
+		}
+	}
+	for _, source := range general {
+		if source.Name == environment.Name {
+			continue
+		}
+		for i, line := range strings.Split(textenc.Decode(source.Data), "\n") {
+			if slices.ContainsFunc(load(line, environment).Lines(), widens) {
+				found = append(found, fmt.Sprintf("%s:%d: %s", source.Name, i+1, strings.TrimSpace(line)))
+			}
+		}
+	}
+	return found
+}
+
+// load returns the policy of one line, which is empty if the line is not valid.
+func load(line string, environment policy.Source) *policy.Policy {
+	p, err := policy.Load(environment, policy.Source{Name: "line", Data: []byte(line)})
+	if err != nil {
+		p, _ = policy.Load()
+	}
+	return p
+}
