@@ -56,12 +56,17 @@ func (w *Watcher) handle(message []byte, from events.Process, tcp bool, send fun
 	case !isForwarded(q.Qtype):
 		reply(dns.RcodeSuccess, nil)
 	default:
+		key := cacheKey{question{l.name, q.Qtype}, w.conf.value.Load()}
+		if c, ok := w.cache.get(key, time.Now()); ok {
+			reply(w.answer(l, c))
+			break
+		}
 		waiting := w.waiting.of(l.owner)
 		select {
 		case waiting <- struct{}{}:
 			return func() {
 				defer func() { <-waiting }()
-				reply(w.forward(l))
+				reply(w.forward(l, key))
 			}
 		default:
 			reply(dns.RcodeServerFailure, nil)
@@ -100,6 +105,7 @@ func (l *lookup) parse(message []byte) (rcode int) {
 // judgeLookup sets l's verdict, and returns the host that its question is about.
 func (w *Watcher) judgeLookup(l *lookup) string {
 	w.hosts.fresh() // the Policy hears of a change before it hears of a question
+	conf := w.conf.fresh()
 	q := Query{Name: l.name, Type: l.query.Question[0].Qtype, From: l.from}
 	if isRoutine(q.Name, q.Type) {
 		q.Quiet = true
@@ -109,7 +115,7 @@ func (w *Watcher) judgeLookup(l *lookup) string {
 	if host, ok := serviceHost(q.Name, q.Type); ok && (w.allowed(host) || !w.allowed(q.Name)) {
 		q.Name = host
 	}
-	l.verdict = w.searches.decide(q, w.conf.fresh())
+	l.verdict = w.searches.decide(q, conf)
 	return q.Name
 }
 
@@ -125,15 +131,22 @@ func isForwarded(qtype uint16) bool {
 	return false
 }
 
-func (w *Watcher) forward(l *lookup) (rcode int, answer []dns.RR) {
+func (w *Watcher) forward(l *lookup, key cacheKey) (rcode int, answer []dns.RR) {
 	ctx, cancel := context.WithTimeout(w.ctx, upstreamTimeout)
 	defer cancel()
-	q := l.query.Question[0]
-	c, err := w.chase(ctx, l.name, q.Qtype)
+	asked := time.Now()
+	c, err := w.chase(ctx, key.name, key.qtype)
 	if err != nil {
 		w.noteFailure(l, err)
 		return dns.RcodeServerFailure, nil
 	}
+	w.cache.put(key, c, asked)
+	return w.answer(l, c)
+}
+
+// answer makes the reply from what upstream said, now or a moment ago.
+func (w *Watcher) answer(l *lookup, c chain) (rcode int, answer []dns.RR) {
+	q := l.query.Question[0]
 	for _, target := range c.targets() {
 		w.aliases.add(target, l.owner, seconds(c.ttl))
 	}

@@ -21,6 +21,7 @@ type chain struct {
 	links   []dns.RR // CNAMEs, in order from the name that was asked
 	records []dns.RR // of the type that was asked, at the last link's target
 	ttl     uint32   // the shortest of them all
+	lasts   uint32   // how long the answer may be cached; zero if the name is missing
 }
 
 var errBadChain = errors.New("its chain of aliases is malformed, circular or too long")
@@ -52,8 +53,17 @@ func (w *Watcher) chase(ctx context.Context, name string, qtype uint16) (chain, 
 		for _, rr := range recordsAt(reply, name, qtype) {
 			c.records = append(c.records, c.keep(rr))
 		}
-		final := slices.ContainsFunc(reply.Ns, func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeSOA })
-		if len(c.records) > 0 || name == asked || final {
+		if len(c.records) > 0 {
+			c.lasts = c.ttl
+			return c, nil
+		}
+		for _, rr := range reply.Ns {
+			if soa, final := rr.(*dns.SOA); final { // it says how long there will be no record: RFC 2308, section 5
+				c.lasts = min(c.ttl, boundTTL(soa.Hdr.Ttl), boundTTL(soa.Minttl))
+				return c, nil
+			}
+		}
+		if name == asked {
 			return c, nil
 		}
 	}
@@ -73,12 +83,16 @@ func recordsAt(reply *dns.Msg, name string, qtype uint16) []dns.RR {
 func (c *chain) keep(rr dns.RR) dns.RR {
 	rr = dns.Copy(rr)
 	h := rr.Header()
-	if h.Ttl > math.MaxInt32 { // negative, and so zero: RFC 2181, section 8
-		h.Ttl = 0
-	}
-	h.Ttl = min(h.Ttl, longestTTL)
+	h.Ttl = boundTTL(h.Ttl)
 	c.ttl = min(c.ttl, h.Ttl)
 	return rr
+}
+
+func boundTTL(ttl uint32) uint32 {
+	if ttl > math.MaxInt32 { // negative, and so zero: RFC 2181, section 8
+		return 0
+	}
+	return min(ttl, longestTTL)
 }
 
 // addrs leaves out IPv4-mapped addresses, which have no business in an AAAA record.

@@ -117,6 +117,7 @@ type Watcher struct {
 	exchange exchanger
 	searches *searches
 	aliases  aliases
+	cache    cache
 
 	waiting     lanes
 	connections chan struct{} // a semaphore

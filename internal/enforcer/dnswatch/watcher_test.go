@@ -43,7 +43,7 @@ func TestOnlyAllowedNamesGoUpstream(t *testing.T) {
 }
 
 func TestUpstreamQueryIsBuiltAfresh(t *testing.T) {
-	up := serve(t, upstreamAddr, records(t, "site.test. A 192.0.2.1").answer)
+	up := serve(t, upstreamAddr, records(t, "site.test. 0 A 192.0.2.1").answer) // never cached
 	r := listen(t, &fakePolicy{rules: []string{"site.test"}}, "")
 	m := query("SiTe.tEsT", dns.TypeA).SetEdns0(4000, true)
 	m.CheckingDisabled = true
