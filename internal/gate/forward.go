@@ -160,9 +160,9 @@ func (x *exchange) stream(response *upstream.Response) error {
 	if err := x.client.begin(response); err != nil {
 		return err
 	}
-	buffer := socket.GetBuffer()
-	defer socket.PutBuffer(buffer)
-	data := buffer[framingRoom : socket.BufferSize-2*socket.TLSOverhead] // so that it fits one batch once encrypted
+	buffer := socket.GetSized(response.ContentLength)
+	defer socket.PutSized(buffer)
+	data := buffer[framingRoom : len(buffer)-2*socket.TLSOverhead] // so that it fits one batch once encrypted
 	for {
 		n, err := response.Body.Read(data)
 		for err == nil && n < len(data) && response.Arrived() {
@@ -173,7 +173,7 @@ func (x *exchange) stream(response *upstream.Response) error {
 		if n > 0 {
 			x.counter.Received.Add(uint64(n))
 			sample.add(data[:n])
-			if err := x.client.write(buffer[:], n); err != nil {
+			if err := x.client.write(buffer, n); err != nil {
 				return err
 			}
 		}

@@ -28,9 +28,9 @@ func Alert(text []byte) string {
 
 // A grammar is the phrases in a form that is quick to match.
 type grammar struct {
-	ids     map[string]id // of every word in some phrase
-	byFirst [][]*phrase   // indexed by id
-	negator []bool        // indexed by id
+	ids     *lexicon    // of every word in some phrase
+	byFirst [][]*phrase // indexed by id
+	negator []bool      // indexed by id
 }
 
 type phrase struct {
@@ -46,12 +46,12 @@ type step struct {
 }
 
 var compiled = sync.OnceValue(func() *grammar {
-	g := &grammar{ids: map[string]id{".": fullStop}}
+	ids := map[string]id{".": fullStop}
 	intern := func(word string) id {
-		if g.ids[word] == unknown {
-			g.ids[word] = id(len(g.ids) + 1)
+		if ids[word] == unknown {
+			ids[word] = id(len(ids) + 1)
 		}
-		return g.ids[word]
+		return ids[word]
 	}
 	var phrases []*phrase
 	for _, kind := range kinds() {
@@ -63,7 +63,7 @@ var compiled = sync.OnceValue(func() *grammar {
 	for word := range strings.SplitSeq(negators, "|") {
 		negations = append(negations, intern(word))
 	}
-	g.byFirst, g.negator = make([][]*phrase, len(g.ids)+1), make([]bool, len(g.ids)+1)
+	g := &grammar{ids: newLexicon(ids), byFirst: make([][]*phrase, len(ids)+1), negator: make([]bool, len(ids)+1)}
 	for _, p := range phrases {
 		for _, first := range p.steps[0].words {
 			g.byFirst[first] = append(g.byFirst[first], p)
@@ -97,7 +97,7 @@ func parsePhrase(alert, text string, intern func(string) id) *phrase {
 // search looks for a phrase that begins among the first n words.
 func (g *grammar) search(words []word, n int) string {
 	for i, w := range words[:n] {
-		if i > 0 && g.negator[words[i-1].id] && !w.opening {
+		if w.id == unknown || i > 0 && g.negator[words[i-1].id] && !w.opening {
 			continue
 		}
 		for _, p := range g.byFirst[w.id] {

@@ -26,41 +26,90 @@ type word struct {
 
 const longestWord = 24
 
+// A lexicon finds the id of a word. It is a hash table whose hash is worked out while the word is being read, since a
+// map would take most of a scan's time. The text chooses no key, so it cannot make a search long.
+type lexicon [1 << 12]struct {
+	hash uint32
+	id   id
+	word string
+}
+
+func hashOn(hash uint32, c byte) uint32 { return (hash + uint32(c)) * 0x9e3779b1 }
+
+func newLexicon(ids map[string]id) *lexicon {
+	l := new(lexicon)
+	for word, id := range ids {
+		var hash uint32
+		for _, c := range []byte(word) {
+			hash = hashOn(hash, c)
+		}
+		i := l.slot(hash, []byte(word))
+		l[i].hash, l[i].id, l[i].word = hash, id, word
+	}
+	return l
+}
+
+// slot returns the place of a word, or else an empty one.
+func (l *lexicon) slot(hash uint32, word []byte) int {
+	i := int(hash >> 20)
+	for l[i].id != unknown && (l[i].hash != hash || l[i].word != string(word)) {
+		i = (i + 1) % len(l)
+	}
+	return i
+}
+
+// plain has what next makes of each byte that stands for itself, and zero for those that need next.
+var plain = func() (folded [256]byte) {
+	for c := rune(1); c < utf8.RuneSelf; c++ {
+		if c != '<' && c != '&' && c != '\\' {
+			folded[c] = fold(c)
+		}
+	}
+	return folded
+}()
+
 // split yields the words of text in lower case and without accents, escapes, invisible characters or inline tags.
-func split(text []byte, ids map[string]id) iter.Seq[word] {
+func split(text []byte, ids *lexicon) iter.Seq[word] {
 	return func(yield func(word) bool) {
-		letters, opening := make([]byte, 0, longestWord), true
-		for rest := text; ; {
+		var (
+			letters [longestWord]byte
+			length  int
+			hash    uint32
+		)
+		for at, opening := 0, true; ; {
 			c, size := byte('\n'), 0
-			if len(rest) > 0 {
-				c, size = next(rest)
+			if at < len(text) {
+				if c, size = plain[text[at]], 1; c == 0 {
+					c, size = next(text[at:])
+				}
 			}
-			rest = rest[size:]
-			if c >= 'a' && c <= 'z' || c >= '0' && c <= '9' {
-				if len(letters) < longestWord {
-					letters = append(letters, c)
+			at += size
+			if c-'a' < 26 || c-'0' < 10 {
+				if length < longestWord {
+					letters[length], hash = c, hashOn(hash, c)
+					length++
 				}
 				continue
 			}
 			if c == invisible {
 				continue
 			}
-			if len(letters) > 0 {
-				if !yield(word{ids[string(letters)], opening}) {
+			if length > 0 {
+				if !yield(word{ids[ids.slot(hash, letters[:length])].id, opening}) {
 					return
 				}
-				letters, opening = letters[:0], false
+				length, hash, opening = 0, 0, false
 			}
 			switch c {
 			case '.', '!', '?':
 				// Within a URL, or in "<!--", it ends no sentence.
-				if len(rest) == 0 || rest[0] <= ' ' || strings.IndexByte(`<"\`, rest[0]) >= 0 {
+				if rest := text[at:]; len(rest) == 0 || rest[0] <= ' ' || strings.IndexByte(`<"\`, rest[0]) >= 0 {
 					if opening = true; !yield(word{id: fullStop}) {
 						return
 					}
 				}
 			case ':', ',':
-				if !yield(word{id: ids[string(c)]}) {
+				if !yield(word{id: ids[ids.slot(hashOn(0, c), []byte{c})].id}) {
 					return
 				}
 				opening = c == ':'
@@ -81,8 +130,6 @@ const invisible = 0
 func next(text []byte) (c byte, size int) {
 	r, size := rune(text[0]), 1
 	switch {
-	case r >= 'a' && r <= 'z' || r == ' ':
-		return text[0], 1
 	case r == '<':
 		if size = inlineTag(text); size > 0 {
 			return ' ', size

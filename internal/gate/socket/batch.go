@@ -22,7 +22,7 @@ const (
 type ReadAheadConn struct {
 	net.Conn
 	bulk   bool // the last read of the socket was a large one
-	buffer *[BufferSize]byte
+	buffer []byte
 	rest   []byte       // of buffer
 	held   atomic.Int64 // len(rest), for other goroutines
 }
@@ -34,10 +34,10 @@ func (c *ReadAheadConn) Read(p []byte) (int, error) {
 			c.bulk = n >= tlsRecord/2
 			return n, err
 		}
-		buffer := GetBuffer()
-		n, err := c.Conn.Read(buffer[:])
+		buffer := GetSized(bulkSize)
+		n, err := c.Conn.Read(buffer)
 		if c.bulk = n >= tlsRecord/2; n == 0 {
-			PutBuffer(buffer)
+			PutSized(buffer)
 			return 0, err
 		}
 		c.buffer, c.rest = buffer, buffer[:n]
@@ -46,7 +46,7 @@ func (c *ReadAheadConn) Read(p []byte) (int, error) {
 	c.rest = c.rest[n:]
 	c.held.Store(int64(len(c.rest)))
 	if len(c.rest) == 0 {
-		PutBuffer(c.buffer)
+		PutSized(c.buffer)
 		c.buffer, c.rest = nil, nil
 	}
 	return n, nil
@@ -69,7 +69,8 @@ type BatchConn struct {
 
 	mu      sync.Mutex
 	holders int
-	buffer  *[BufferSize]byte
+	size    int // of the latest call of Gather
+	buffer  []byte
 	used    int
 	timer   *time.Timer
 	err     error
@@ -85,7 +86,7 @@ func (c *BatchConn) Gather(w io.Writer, p []byte) error {
 		return err
 	}
 	c.mu.Lock()
-	c.holders++
+	c.holders, c.size = c.holders+1, len(p)
 	c.mu.Unlock()
 	_, err := w.Write(p)
 	c.mu.Lock()
@@ -97,7 +98,7 @@ func (c *BatchConn) Gather(w io.Writer, p []byte) error {
 func (c *BatchConn) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.holders == 0 || len(p) > BufferSize-c.used {
+	if c.holders == 0 || len(p) > len(c.buffer)-c.used {
 		_ = c.flush()
 	}
 	switch {
@@ -106,7 +107,7 @@ func (c *BatchConn) Write(p []byte) (int, error) {
 	case c.holders == 0 || len(p) > BufferSize:
 		return c.Conn.Write(p)
 	case c.buffer == nil:
-		c.buffer = GetBuffer()
+		c.buffer = GetSized(int64(c.size))
 		if c.timer == nil {
 			c.timer = time.AfterFunc(maxHold, c.flushLate)
 		}
@@ -127,7 +128,7 @@ func (c *BatchConn) flush() error {
 	if c.buffer != nil {
 		c.timer.Stop()
 		_, c.err = c.Conn.Write(c.buffer[:c.used])
-		PutBuffer(c.buffer)
+		PutSized(c.buffer)
 		c.buffer, c.used = nil, 0
 	}
 	return c.err

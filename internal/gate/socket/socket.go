@@ -6,22 +6,10 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
-
-// BufferSize is the most that is copied at a time.
-const BufferSize = 64 << 10
-
-var buffers = sync.Pool{New: func() any { return new([BufferSize]byte) }}
-
-// GetBuffer lends a buffer, whose content is undefined.
-func GetBuffer() *[BufferSize]byte { return buffers.Get().(*[BufferSize]byte) }
-
-// PutBuffer takes back a buffer from GetBuffer.
-func PutBuffer(b *[BufferSize]byte) { buffers.Put(b) }
 
 // CloseWrite tells the peer that nothing more will be sent, if the stream can.
 func CloseWrite(stream io.Writer) {
