@@ -17,8 +17,8 @@ import (
 )
 
 type options struct {
-	config          measure.Config
-	out, page, from string
+	config                  measure.Config
+	out, page, readme, from string
 	// command repeats the run, and names no path of this machine.
 	command string
 }
@@ -36,10 +36,11 @@ func parseFlags(args []string, stderr io.Writer) (*options, error) {
 	turn := flags.Duration("turn", o.config.Scale.Turn, "how long an arm runs in each round")
 	smoke := flags.Bool("smoke", false, "run everything, too briefly for the timings to mean anything")
 	flags.StringVar(&o.out, "out", "build/bench", "write results.json, results.md and results.svg to this `folder`")
-	flags.StringVar(&o.page, "page", "", "also write the tables between the markers of this Markdown `file`, and the chart beside it")
+	flags.StringVar(&o.page, "page", "", "also write the main table between the markers of this Markdown `file`, and the chart beside it")
+	flags.StringVar(&o.readme, "readme", "", "also write the headline figures between the markers of this Markdown `file`")
 	flags.StringVar(&o.from, "from", "", "measure nothing, and show the results in this JSON `file`")
 	flags.StringVar(&o.config.Tools.Agentwall, "agentwall", os.Getenv("AGENTWALL_BIN"), "the `binary` to measure (default: one built from the checkout)")
-	flags.StringVar(&o.config.Tools.Dir, "tools", cmp.Or(os.Getenv("AGENTWALL_TOOLS"), "/var/cache/agentwall-test"), "the `folder` that holds sandbox-runtime")
+	flags.StringVar(&o.config.Tools.Dir, "tools", cmp.Or(os.Getenv("AGENTWALL_TOOLS"), "/var/cache/agentwall-test"), "the `folder` that holds sandbox-runtime and Claude Code")
 	if err := flags.Parse(args); err != nil {
 		return nil, err
 	}
@@ -56,7 +57,7 @@ func parseFlags(args []string, stderr io.Writer) (*options, error) {
 	var shown []string
 	flags.Visit(func(f *flag.Flag) {
 		switch f.Name {
-		case "out", "page", "from", "agentwall", "tools":
+		case "out", "page", "readme", "from", "agentwall", "tools":
 			return
 		case "rounds":
 			o.config.Scale.Rounds = *rounds

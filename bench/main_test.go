@@ -58,10 +58,11 @@ func TestSmoke(t *testing.T) {
 			t.Errorf("%+v", target)
 		}
 	}
-	written := read(t, page)
+	written, whole := read(t, page), read(t, filepath.Join(dir, "results.md"))
 	for _, row := range report.Rows {
-		if !strings.Contains(written, "| "+row.Title+" |") || !strings.Contains(text.String(), strings.ReplaceAll(row.Title, "`", "")) {
-			t.Errorf("%s is missing from the page or the text", row.ID)
+		if title := "| " + row.Title + " |"; !strings.Contains(whole, title) || row.Section == result.Speed && !strings.Contains(written, title) ||
+			!strings.Contains(text.String(), strings.ReplaceAll(row.Title, "`", "")) {
+			t.Errorf("%s is missing from the results, the page or the text", row.ID)
 		}
 	}
 	if _, method, _ := strings.Cut(manual, "## Method"); method == "" || !strings.HasSuffix(written, method) {
@@ -109,9 +110,11 @@ func checkProofs(t *testing.T, report *result.Report) (absent map[string]bool) {
 
 func checkRows(t *testing.T, report *result.Report, absent map[string]bool) {
 	gate, proxies := []string{result.Gate}, []string{result.Squid, result.Sandbox}
+	nameless := slices.Concat(proxies, []string{result.Address})
 	for id, unable := range map[string][]string{
 		"startup": nil, "connect": gate, "connect-p99": gate, "connect-cpu": gate, "https": nil, "request": nil,
-		"bulk": gate, "download": nil, "udp": slices.Concat(proxies, gate), "dns": slices.Concat(proxies, []string{result.Address}),
+		"bulk": gate, "download": nil, "udp": slices.Concat(proxies, gate), "text": nil,
+		"dns": nameless, "dns-far": nameless, "dns-first": nameless,
 		"outside-connect": nil, "outside-bulk": nil, "outside-udp": nil, "rules-connect-1": gate, "rules-connect-100": gate,
 	} {
 		for _, arm := range report.Arms {
@@ -123,6 +126,16 @@ func checkRows(t *testing.T, report *result.Report, absent map[string]bool) {
 			} else if cell.Value == nil || *cell.Value <= 0 || (cell.Ratio == nil) != (arm.Name == result.Bare) {
 				t.Errorf("%s, %s: want a figure and its ratio: %+v", id, arm.Name, cell)
 			}
+		}
+	}
+	for id, arm := range map[string]string{
+		"startup-daemon": result.Names, "startup-confined": result.Names, "startup-confined-large": result.Names,
+		"request-secret": result.Gate, "pss-strict": result.Gate, "agent": result.Gate, "install": result.Gate,
+	} {
+		if cell := report.Row(id).Cell(arm); cell.Cannot == result.NotInstalled {
+			t.Run(id, func(t *testing.T) { labtest.Lacks(t, "the programs that it runs") })
+		} else if cell.Value == nil || *cell.Value <= 0 {
+			t.Errorf("%s: want a figure: %+v", id, cell)
 		}
 	}
 	for _, id := range []string{"pss", "walls-pss-3", "rules-heap-100"} {

@@ -14,22 +14,22 @@ import (
 
 // checkOutputs finds a bad path before minutes are spent.
 func (o *options) checkOutputs() error {
-	if o.page != "" {
-		if _, err := o.newPage(""); err != nil {
+	for _, page := range []string{o.page, o.readme} {
+		if _, err := spliced(page, ""); page != "" && err != nil {
 			return err
 		}
 	}
 	return makeFolder(o.out)
 }
 
-func (o *options) newPage(body string) (string, error) {
-	old, err := os.ReadFile(o.page)
+func spliced(path, body string) (string, error) {
+	old, err := os.ReadFile(path)
 	if err != nil {
 		return "", err
 	}
 	page, err := result.Splice(string(old), body)
 	if err != nil {
-		return "", fmt.Errorf("%s: %w", o.page, err)
+		return "", fmt.Errorf("%s: %w", path, err)
 	}
 	return page, nil
 }
@@ -45,15 +45,22 @@ func (o *options) write(report *result.Report) error {
 		writeFile(base+".md", report.Markdown("results.svg")),
 		writeFile(base+".svg", report.SVG()),
 	)
-	if err != nil || o.page == "" {
-		return err
+	if o.page != "" {
+		chart := strings.TrimSuffix(o.page, filepath.Ext(o.page)) + ".svg"
+		err = errors.Join(err, splice(o.page, report.Page(filepath.Base(chart))), writeFile(chart, report.SVG()))
 	}
-	chart := strings.TrimSuffix(o.page, filepath.Ext(o.page)) + ".svg"
-	page, err := o.newPage(report.Markdown(filepath.Base(chart)))
+	if o.readme != "" {
+		err = errors.Join(err, splice(o.readme, report.Headline()))
+	}
+	return err
+}
+
+func splice(path, body string) error {
+	page, err := spliced(path, body)
 	if err != nil {
 		return err
 	}
-	return errors.Join(writeFile(o.page, page), writeFile(chart, report.SVG()))
+	return writeFile(path, page)
 }
 
 func readReport(path string) (*result.Report, error) {

@@ -117,16 +117,25 @@ var errNoSuchHost = errors.New("no such host")
 func lookups(job Job) *task {
 	n := 0
 	return &task{units: 1, step: func() error {
-		if job.Work == DNS {
-			_, err := resolve(job.Host)
-			return err
-		}
 		n++
+		switch job.Work {
+		case DNS:
+			return resolves(job.Host)
+		case FarDNS:
+			return resolves(farName)
+		case FirstDNS:
+			return resolves(fmt.Sprintf("host%d.%s", n, job.Host))
+		}
 		if _, err := resolve(fmt.Sprintf("host%d.%s", n, job.Host)); !errors.Is(err, errNoSuchHost) {
 			return errors.Join(errors.New("a look-up was not denied"), err)
 		}
 		return nil
 	}}
+}
+
+func resolves(name string) error {
+	_, err := resolve(name)
+	return err
 }
 
 // resolve asks for one A record as a C library does: from a connected socket of its own.

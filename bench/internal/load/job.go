@@ -14,6 +14,21 @@ const (
 	DeniedAddr  = "192.0.2.66"
 )
 
+// Names for look-ups, and the model's host.
+const (
+	AnyName   = "*." + AllowedName
+	farName   = "far." + AllowedName // the name server takes farDelay to answer for it
+	farDelay  = time.Millisecond
+	modelName = "api.anthropic.com"
+	modelAddr = "192.0.2.20"
+)
+
+// A worker sends the variable KeyName, if it is set, as its credential. The origin takes no other than Key.
+const (
+	KeyName = "BENCH_KEY"
+	Key     = "dummy-0123456789abcdef0123456789abcdef"
+)
+
 // The origin's ports.
 const (
 	HTTPSPort   = 443
@@ -32,8 +47,15 @@ const (
 	Request  Work = "request"  // a request on a kept HTTPS connection
 	Bulk     Work = "bulk"     // a MiB sent over TCP
 	Download Work = "download" // a MiB fetched over HTTPS
+	Text     Work = "text"     // the same of HTML, which the gate scans
 	UDP      Work = "udp"      // a datagram of 64 bytes
-	DNS      Work = "dns"      // a look-up from a new socket
+
+	DNS      Work = "dns"       // a look-up from a new socket, always of one name
+	FarDNS   Work = "dns-far"   // the same, with a name server that is 1 ms away
+	FirstDNS Work = "dns-first" // the same, each of another name
+
+	Agent   Work = "agent"   // a turn of Claude Code, with one tool call
+	Install Work = "install" // a git clone, and an npm install with an empty cache
 
 	FloodTarget  Work = "flood-target"  // a denied connect, always to one port
 	FloodTargets Work = "flood-targets" // a denied connect, each to another port

@@ -6,21 +6,26 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/netip"
 	"strconv"
+	"strings"
 	"sync"
+	"time"
 
+	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 
 	"agentwall/internal/lab"
+	"agentwall/internal/lab/model"
 )
 
 const smallBody = 512
 
 func bodySize(path string) int {
-	if path == largePath {
+	if path == largePath || path == textPath {
 		return stepMiB << 20
 	}
 	return smallBody
@@ -31,18 +36,27 @@ type Origin struct {
 	// No thread waits on these, so no wake-up lands inside the call that is being timed.
 	allowed, denied, udp socket
 
-	server http.Server
-	paths  sync.Map
-	chunk  []byte
+	server      http.Server
+	paths       sync.Map
+	chunk, text []byte
+	files       http.Handler
 }
 
-// NewOrigin serves both hosts on the lab's internet side. Close it before the lab.
+// NewOrigin serves every host on the lab's internet side. Close it before the lab.
 func NewOrigin(l *lab.Lab) (*Origin, error) {
-	cert, err := l.CA.Issue(AllowedName, DeniedName)
+	cert, err := l.CA.Issue(AllowedName, DeniedName, modelName)
 	if err != nil {
 		return nil, err
 	}
 	l.DNS.Set(AllowedName, 300, netip.MustParseAddr(AllowedAddr))
+	l.DNS.Set(AnyName, 300, netip.MustParseAddr(AllowedAddr))
+	l.DNS.Set(modelName, 300, netip.MustParseAddr(modelAddr))
+	l.DNS.Intercept(func(_ dns.ResponseWriter, query *dns.Msg) bool {
+		if query.Question[0].Name == farName+"." {
+			time.Sleep(farDelay)
+		}
+		return false
+	})
 	l.DNS.Set(DeniedName, 300, netip.MustParseAddr(DeniedAddr))
 	l.DNS.Set("*."+DeniedName, 300, netip.MustParseAddr(DeniedAddr))
 	if err := l.Internet.Sysctl("net.core.somaxconn", strconv.Itoa(2*Backlog)); err != nil {
@@ -56,7 +70,8 @@ func NewOrigin(l *lab.Lab) (*Origin, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &Origin{allowed: -1, denied: -1, udp: -1, chunk: make([]byte, chunkSize)}
+	o := &Origin{allowed: -1, denied: -1, udp: -1, chunk: make([]byte, chunkSize), text: page()}
+	o.files = http.FileServer(http.Dir(l.Dir))
 	err = l.Internet.Do(func() error {
 		return errors.Join(
 			o.allowed.listen(unix.SOCK_STREAM, AllowedAddr, ConnectPort),
@@ -98,18 +113,44 @@ func (s *socket) listen(kind int, addr string, port uint16) (err error) {
 }
 
 func (o *Origin) answer(w http.ResponseWriter, r *http.Request) {
-	if r.URL.Path != "/" {
+	switch key := r.Header.Get("Authorization"); {
+	case r.Host == modelName:
+		model.Claude{Commands: []string{"echo worked"}}.ServeHTTP(w, r)
+		return
+	case strings.HasPrefix(r.URL.Path, published):
+		o.files.ServeHTTP(w, r)
+		return
+	case key != "" && key != "Bearer "+Key:
+		w.WriteHeader(http.StatusUnauthorized)
+		return
+	case r.URL.Path != "/":
 		o.paths.Store(r.URL.Path, nil)
 	}
-	size := bodySize(r.URL.Path)
-	w.Header().Set("Content-Type", "application/octet-stream")
+	size, chunk, kind := bodySize(r.URL.Path), o.chunk, "application/octet-stream"
+	if r.URL.Path == textPath {
+		chunk, kind = o.text, "text/html; charset=utf-8"
+	}
+	w.Header().Set("Content-Type", kind)
 	w.Header().Set("Content-Length", strconv.Itoa(size))
 	for ; size > 0; size -= chunkSize {
-		if _, err := w.Write(o.chunk[:min(size, chunkSize)]); err != nil {
+		if _, err := w.Write(chunk[:min(size, chunkSize)]); err != nil {
 			return
 		}
 	}
 }
+
+// page returns a chunk of HTML. Its words come in no order that a processor could learn, and form no alert.
+var page = sync.OnceValue(func() []byte {
+	words := strings.Fields(`the a of to and in is if you your that for with this on it not be are as. request, response server
+		value returns function error configuration example default option file. Note: install version </p><p> <code>--flag</code>
+		<a href="/guide/index.html"> </a> &amp; 2026 données`)
+	random := rand.New(rand.NewPCG(1, 1))
+	var text []byte
+	for len(text) < chunkSize {
+		text = append(text, words[random.IntN(len(words))]+" "...)
+	}
+	return text[:chunkSize]
+})
 
 // sink is the other end of uploads.
 func sink(conn net.Conn, config *tls.Config) {

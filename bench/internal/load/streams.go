@@ -8,12 +8,14 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 )
 
 const (
 	stepMiB   = 4 // moved in one step of Bulk or Download
 	chunkSize = 256 << 10
 	largePath = "/large"
+	textPath  = "/text"
 )
 
 // A session is one TLS connection, verified against the roots that the environment gives.
@@ -21,6 +23,7 @@ type session struct {
 	conn *tls.Conn
 	in   *bufio.Reader
 	host string
+	key  string // a header, or empty
 }
 
 func openSession(to route, port uint16) (*session, error) {
@@ -33,14 +36,18 @@ func openSession(to route, port uint16) (*session, error) {
 		raw.Close()
 		return nil, err
 	}
-	return &session{conn, bufio.NewReader(conn), to.host}, nil
+	s := &session{conn: conn, in: bufio.NewReader(conn), host: to.host}
+	if key := os.Getenv(KeyName); key != "" {
+		s.key = "Authorization: Bearer " + key + "\r\n"
+	}
+	return s, nil
 }
 
 func (s *session) close() { s.conn.Close() }
 
 // fetch reads the whole response through buf, and checks its length.
 func (s *session) fetch(method, path string, buf []byte) error {
-	if _, err := fmt.Fprintf(s.conn, "%s %s HTTP/1.1\r\nHost: %s\r\n\r\n", method, path, s.host); err != nil {
+	if _, err := fmt.Fprintf(s.conn, "%s %s HTTP/1.1\r\nHost: %s\r\n%s\r\n", method, path, s.host, s.key); err != nil {
 		return err
 	}
 	response, err := http.ReadResponse(s.in, nil)

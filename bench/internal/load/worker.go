@@ -82,8 +82,13 @@ func (w *worker) run(job Job) (r Result, err error) {
 }
 
 func open(job Job) (*task, error) {
-	if job.Work == DNS || job.Work == FloodNames {
+	switch job.Work {
+	case DNS, FarDNS, FirstDNS, FloodNames:
 		return lookups(job), nil
+	case Agent:
+		return agentTurns(), nil
+	case Install:
+		return installs(), nil
 	}
 	to, err := findRoute(job)
 	if err != nil {
@@ -98,6 +103,8 @@ func open(job Job) (*task, error) {
 		return requests(to, "/", 1)
 	case Download:
 		return requests(to, largePath, stepMiB)
+	case Text:
+		return requests(to, textPath, stepMiB)
 	case Bulk:
 		return uploads(to)
 	case UDP:

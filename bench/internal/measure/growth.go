@@ -18,21 +18,26 @@ func mib(bytes int64) float64 { return float64(bytes) / (1 << 20) }
 // that can be read only for the whole machine.
 func (r *run) memory() {
 	lanes := r.lanes("", nil)
-	r.progress.expect(r.Scale.MemoryRounds * len(lanes))
+	variants := []variant{{id: "strict", title: "under `--strict`", setting: rig.Agent, arms: []string{result.Gate}}}
+	all := vary(lanes, variants)
+	r.progress.expect(r.Scale.MemoryRounds * len(all))
 	for round := range r.Scale.MemoryRounds {
-		for _, i := range stats.Order(round, len(lanes)) {
-			l := lanes[i]
+		for _, i := range stats.Order(round, len(all)) {
+			l := all[i]
 			r.try(l, func() error { return r.withHost(l.arm, func(h *rig.Host) error { return r.weigh(l, h) }) })
 			r.progress.step()
 		}
 	}
-	r.list(lanes,
-		result.Row{ID: "pss", Section: result.Memory, Title: "A wall's processes, PSS", Unit: "MiB"},
-		result.Row{ID: "kernel", Section: result.Memory, Title: "Kernel memory of a wall and its command", Unit: "MiB"},
-	)
+	pss := result.Row{ID: "pss", Section: result.Memory, Title: "A wall's processes, PSS", Unit: "MiB"}
+	r.list(lanes, pss)
+	r.listVariants(pss, variants)
+	r.list(lanes, result.Row{ID: "kernel", Section: result.Memory, Title: "Kernel memory of a wall and its command", Unit: "MiB"})
 }
 
 func (r *run) weigh(l *lane, h *rig.Host) (err error) {
+	if err := l.set(h); err != nil {
+		return err
+	}
 	first, err := h.ProvenWorker()
 	if err != nil {
 		return err

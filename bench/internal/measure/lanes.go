@@ -14,6 +14,7 @@ import (
 type lane struct {
 	arm     *rig.Arm
 	list    rig.Allowlist
+	setting rig.Setting          // or nil
 	cannot  string               // why it does not run, or has stopped
 	samples map[string][]float64 // by row id
 }
@@ -23,7 +24,7 @@ func (l *lane) add(row string, sample float64) { l.samples[row] = append(l.sampl
 // lanes returns a lane for each arm. work may be empty.
 func (r *run) lanes(work load.Work, list rig.Allowlist) (lanes []*lane) {
 	for _, arm := range r.Arms {
-		lanes = append(lanes, &lane{arm, list, cmp.Or(r.missing[arm], arm.Cannot[work]), map[string][]float64{}})
+		lanes = append(lanes, &lane{arm: arm, list: list, cannot: cmp.Or(r.missing[arm], arm.Cannot[work]), samples: map[string][]float64{}})
 	}
 	return lanes
 }
@@ -33,7 +34,9 @@ func (r *run) try(l *lane, f func() error) {
 	if l.cannot != "" || r.ctx.Err() != nil {
 		return
 	}
-	if err := f(); err != nil {
+	if err := f(); errors.Is(err, rig.ErrNotInstalled) {
+		l.cannot = result.NotInstalled
+	} else if err != nil {
 		l.cannot = result.Failed
 		r.fail(l.arm, err)
 	}
@@ -68,8 +71,11 @@ func (r *run) race(c race) {
 					return err
 				}
 				var worker *rig.Command
-				turns[i], worker, err = c.prepare(l, h)
 				closers[i] = func() error { return errors.Join(stop(worker), h.Close()) }
+				if err := l.set(h); err != nil {
+					return err
+				}
+				turns[i], worker, err = c.prepare(l, h)
 				return errors.Join(err, pinSelf(cores))
 			})
 			r.progress.step()

@@ -22,6 +22,8 @@ type Scale struct {
 	// it had with memory layout. Each build runs Rounds rounds, in which each arm has one Turn.
 	Builds, Rounds int
 	Turn           time.Duration
+	// CloseCall multiplies the rounds of the measures whose cost is little more than the noise.
+	CloseCall int
 	// Connects is the fewest connections from which a turn takes a 99th percentile.
 	Connects int
 
@@ -30,23 +32,27 @@ type Scale struct {
 	Settle       time.Duration
 	Rules, Walls []int // rising
 	Flood        time.Duration
+	// Files is the size of a large project, and Packages that of an npm install.
+	Files, Packages int
 }
 
 // Full is the scale of a real run.
 func Full() Scale {
 	return Scale{
-		Builds: 3, Rounds: 14, Turn: 40 * time.Millisecond, Connects: 100,
+		Builds: 3, Rounds: 14, Turn: 40 * time.Millisecond, CloseCall: 3, Connects: 100,
 		MemoryRounds: 3, MemoryWalls: 16, Settle: 3 * time.Second,
 		Rules: []int{1, 10_000, 100_000}, Walls: []int{1, 10, 50, 200}, Flood: 3 * time.Second,
+		Files: 200_000, Packages: 30,
 	}
 }
 
 // Smoke runs all the same code, too briefly for any timing to mean something.
 func Smoke() Scale {
 	return Scale{
-		Builds: 1, Rounds: 2, Turn: time.Millisecond, Connects: 3,
+		Builds: 1, Rounds: 2, Turn: time.Millisecond, CloseCall: 1, Connects: 3,
 		MemoryRounds: 1, MemoryWalls: 1,
 		Rules: []int{1, 100}, Walls: []int{1, 3}, Flood: 50 * time.Millisecond,
+		Files: 200, Packages: 2,
 	}
 }
 
@@ -61,14 +67,19 @@ type Measure struct {
 // Measures returns them all, in the order in which they run.
 func Measures() []Measure {
 	return []Measure{
-		{"startup", 15, (*run).startup},
-		{"connect", 30, speed(load.Connect)},
+		{"startup", 40, (*run).startup},
+		{"connect", 90, speed(load.Connect)},
 		{"https", 20, speed(load.HTTPS)},
-		{"request", 20, speed(load.Request)},
-		{"bulk", 20, speed(load.Bulk)},
+		{"request", 20, speed(load.Request, variant{id: "secret", title: "with a secret", setting: rig.Secret, arms: []string{result.Gate}})},
+		{"bulk", 55, speed(load.Bulk)},
 		{"download", 20, speed(load.Download)},
-		{"udp", 12, speed(load.UDP)},
+		{"text", 20, speed(load.Text)},
+		{"udp", 32, speed(load.UDP)},
 		{"dns", 12, speed(load.DNS)},
+		{"dns-far", 12, speed(load.FarDNS)},
+		{"dns-first", 12, speed(load.FirstDNS)},
+		{"agent", 40, (*run).agent},
+		{"install", 50, (*run).install},
 		{"outside", 35, (*run).outside},
 		{"memory", 45, (*run).memory},
 		{"rules", 70, (*run).rules},

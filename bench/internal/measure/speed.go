@@ -3,6 +3,7 @@ package measure
 import (
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"agentwall/bench/internal/load"
@@ -41,7 +42,10 @@ func figures(work load.Work) []figure {
 		load.Bulk:     {rate("Bulk TCP upload", "MiB/s", 1), cpu("A MiB over TCP")},
 		load.Download: {rate("Bulk HTTPS download", "MiB/s", 1), cpu("A MiB over HTTPS")},
 		load.UDP:      {rate("Small UDP packets", "k/s", 1000), cpu("A UDP packet")},
-		load.DNS:      {latency("DNS look-up"), cpu("A look-up")},
+		load.Text:     {rate("Bulk HTTPS download of text", "MiB/s", 1), cpu("A MiB of text over HTTPS")},
+		load.DNS:      {latency("Repeated look-up"), cpu("A repeated look-up")},
+		load.FarDNS:   {latency("Repeated look-up, name server 1 ms away")},
+		load.FirstDNS: {latency("First look-up"), cpu("A first look-up")},
 	}[work]
 }
 
@@ -58,10 +62,14 @@ func (r *run) job(arm *rig.Arm, work load.Work) load.Job {
 	return job
 }
 
-func speed(work load.Work) func(*run) {
+func speed(work load.Work, variants ...variant) func(*run) {
 	return func(r *run) {
-		lanes, figures := r.lanes(work, rig.Small()), figures(work)
-		r.race(race{lanes, r.Scale.Builds, r.Scale.Rounds, true, func(l *lane, h *rig.Host) (turn, *rig.Command, error) {
+		lanes, figures, variants := r.lanes(work, rig.Small()), figures(work), slices.Clone(variants)
+		rounds := r.Scale.Rounds
+		if work == load.Connect || work == load.Bulk || work == load.UDP {
+			rounds *= r.Scale.CloseCall
+		}
+		r.race(race{vary(lanes, variants), r.Scale.Builds, rounds, true, func(l *lane, h *rig.Host) (turn, *rig.Command, error) {
 			job := r.job(l.arm, work)
 			if work == load.Connect {
 				job.Least = r.Scale.Connects
@@ -78,12 +86,44 @@ func speed(work load.Work) func(*run) {
 		for _, f := range figures {
 			r.compare(lanes, f.Row)
 		}
+		r.listVariants(figures[0].Row, variants)
 	}
+}
+
+// program times a real program, on every core: bare, in a wall, and under --strict.
+func (r *run) program(work load.Work, title string, setting rig.Setting) {
+	lanes := slices.DeleteFunc(r.lanes(work, rig.Small()), func(l *lane) bool {
+		return !l.arm.Bare() && l.arm.Name != result.Names && l.arm.Name != result.Gate
+	})
+	for _, l := range lanes {
+		l.setting = setting
+	}
+	r.race(race{lanes, 1, (r.Scale.Rounds + 1) / 2, false, func(l *lane, h *rig.Host) (turn, *rig.Command, error) {
+		worker, err := h.ProvenWorker()
+		return func(record func(string, float64)) error {
+			t, err := worker.Run(l.arm.Job(work))
+			record(string(work), millis(t.Median))
+			return err
+		}, worker, err
+	}})
+	r.compare(lanes, result.Row{ID: string(work), Section: result.Speed, Title: title, Unit: "ms"})
+}
+
+func (r *run) agent() { r.program(load.Agent, "A turn of Claude Code", rig.Claude) }
+
+func (r *run) install() {
+	r.program(load.Install, "`git clone` and `npm install`", rig.Registry(r.Scale.Packages))
 }
 
 func (r *run) startup() {
 	lanes := r.lanes("", rig.Small())
-	r.race(race{lanes, 1, r.Scale.Rounds, false, func(_ *lane, h *rig.Host) (turn, *rig.Command, error) {
+	names := []string{result.Names}
+	variants := []variant{
+		{id: "daemon", title: "through the daemon", setting: rig.Daemon, arms: []string{result.Names, result.Gate}},
+		{id: "confined", title: "confined", setting: rig.Confined(100), arms: names},
+		{id: "confined-large", title: "confined to " + result.Count(r.Scale.Files, "file"), setting: rig.Confined(r.Scale.Files), arms: names},
+	}
+	r.race(race{vary(lanes, variants), 1, r.Scale.Rounds, false, func(_ *lane, h *rig.Host) (turn, *rig.Command, error) {
 		return func(record func(string, float64)) error {
 			took, err := h.RunTrue()
 			record("startup", millis(took))
@@ -91,7 +131,9 @@ func (r *run) startup() {
 			return err
 		}, nil, prove(h)
 	}})
-	r.compare(lanes, result.Row{ID: "startup", Section: result.Speed, Title: "Start-up and exit", Unit: "ms"})
+	row := result.Row{ID: "startup", Section: result.Speed, Title: "Start-up and exit", Unit: "ms"}
+	r.compare(lanes, row)
+	r.listVariants(row, variants)
 }
 
 // prove tries one wall on a host that is going to start others like it.

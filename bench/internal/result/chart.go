@@ -39,8 +39,8 @@ func (r *Report) SVG() string {
 	outside := r.Row("outside-connect")
 	outside.Title = "connect, outside the wall"
 	rows := slices.DeleteFunc([]Row{
-		r.Row("connect"), manyRules, r.Row("https"), r.Row("request"), r.Row("bulk"), r.Row("download"), r.Row("udp"),
-		r.Row("dns"), r.Row("startup"), outside, r.Row("pss"), r.Row("kernel"), r.Row("walls-last"), manyWalls,
+		r.Row("connect"), manyRules, r.Row("https"), r.Row("request"), r.Row("bulk"), r.Row("udp"), r.Row("download"), r.Row("text"),
+		r.Row("dns"), r.Row("dns-first"), r.Row("startup"), outside, r.Row("pss"), manyWalls,
 	}, func(row Row) bool { return len(row.Cells) == 0 })
 	arms := slices.DeleteFunc(slices.Clone(r.Arms), func(a Arm) bool { return a.Name == BareAgain })
 	panelHeight := panelHead + len(arms)*barPitch + 8

@@ -22,37 +22,105 @@ func Splice(page, body string) (string, error) {
 	return before + beginMarker + "\n\n" + strings.TrimSpace(body) + "\n\n" + endMarker + after, nil
 }
 
-// Markdown returns the results as tables, under a link to the chart.
+// Markdown returns all the results as tables, under a link to the chart.
 func (r *Report) Markdown(chart string) string {
 	var b strings.Builder
+	r.opening(&b, chart)
+	r.targetTable(&b)
+	for _, rows := range r.sections() {
+		fmt.Fprintf(&b, "\n### %s\n", rows[0].Section)
+		if notes := r.table(&b, rows); len(notes) > 0 {
+			slices.Sort(notes)
+			fmt.Fprintf(&b, "\nWhere it says n/a:\n\n- %s.\n", strings.Join(notes, ".\n- "))
+		}
+	}
+	r.proofTable(&b)
+	return b.String()
+}
+
+// Page returns the manual's part of the results: the chart, one table, and the targets that were missed.
+func (r *Report) Page(chart string) string {
+	var b strings.Builder
+	r.opening(&b, chart)
+	rows := slices.DeleteFunc(slices.Clone(r.Rows), func(row Row) bool { return row.Section != Speed && row.Section != Memory })
+	for _, prefix := range []string{"walls-pss-", "rules-connect-", "rules-startup-", "rules-heap-"} {
+		_, largest := r.ends(prefix)
+		rows = append(rows, largest)
+	}
+	r.table(&b, slices.DeleteFunc(rows, func(row Row) bool { return len(row.Cells) == 0 }))
+	last := ""
+	for _, t := range r.Targets {
+		if t.Status != Missed {
+			continue
+		}
+		if last == "" {
+			b.WriteString("\nThe targets that this run missed:\n")
+		}
+		if t.Goal == last {
+			b.WriteString(",")
+		} else {
+			fmt.Fprintf(&b, "\n- %s:", t.Goal)
+		}
+		fmt.Fprintf(&b, " %s %s", t.Arm, t.Found)
+		last = t.Goal
+	}
+	return b.String()
+}
+
+// Headline returns the README's table.
+func (r *Report) Headline() string {
+	var b strings.Builder
+	arms := []string{Names, Nftables, Sandbox}
+	fmt.Fprintf(&b, "Against no wall, on %s with Linux %s.\n", Count(r.Machine.Cores, "core"), r.Machine.Kernel)
+	columns(&b, "", r.title(arms[0]), r.title(arms[1]), r.title(arms[2]))
+	for _, id := range []string{"connect", "https", "bulk", "dns", "agent", "startup", "pss"} {
+		row := r.Row(id)
+		cells := []string{row.Title}
+		for _, arm := range arms {
+			switch c := row.Cell(arm); {
+			case c.Value == nil:
+				cells = append(cells, c.excuse())
+			case c.Ratio == nil || id == "startup":
+				cells = append(cells, row.amount(c))
+			default:
+				cells = append(cells, number(c.Ratio.Median)+"×")
+			}
+		}
+		if len(row.Cells) > 0 {
+			line(&b, cells...)
+		}
+	}
+	return b.String()
+}
+
+func (r *Report) opening(b *strings.Builder, chart string) {
 	versions := []string{r.Machine.Go}
 	for _, arm := range r.Arms {
 		if arm.Version != "" && !slices.Contains(versions, arm.Version) {
 			versions = append(versions, arm.Version)
 		}
 	}
-	fmt.Fprintf(&b, "One run of `%s` on %s, which took %.0f s.\n%s.\n%s.\n\n",
+	fmt.Fprintf(b, "One run of `%s` on %s, which took %.0f s.\n%s.\n%s.\n\n",
 		r.Command, r.Time.Format("2 January 2006"), r.Seconds, r.Machine, strings.Join(versions, "; "))
 	for _, caveat := range r.caveats() {
-		fmt.Fprintf(&b, "**%s**\n\n", caveat)
+		fmt.Fprintf(b, "**%s**\n\n", caveat)
 	}
-	fmt.Fprintf(&b, "![Each arm's cost beside no wall](%s)\n", chart)
-	r.targetTable(&b)
-	for _, rows := range r.sections() {
-		r.sectionTable(&b, rows)
-	}
-	r.proofTable(&b)
-	return b.String()
+	fmt.Fprintf(b, "![Each arm's cost beside no wall](%s)\n", chart)
 }
 
 func line(b *strings.Builder, cells ...string) {
 	fmt.Fprintf(b, "| %s |\n", strings.Join(cells, " | "))
 }
 
-func header(b *strings.Builder, heading string, columns ...string) {
-	fmt.Fprintf(b, "\n### %s\n\n", heading)
-	line(b, columns...)
-	b.WriteString(strings.Repeat("|---", len(columns)) + "|\n")
+func header(b *strings.Builder, heading string, titles ...string) {
+	fmt.Fprintf(b, "\n### %s\n", heading)
+	columns(b, titles...)
+}
+
+func columns(b *strings.Builder, titles ...string) {
+	b.WriteString("\n")
+	line(b, titles...)
+	b.WriteString(strings.Repeat("|---", len(titles)) + "|\n")
 }
 
 func (r *Report) targetTable(b *strings.Builder) {
@@ -66,19 +134,20 @@ func (r *Report) targetTable(b *strings.Builder) {
 	}
 }
 
-func (r *Report) sectionTable(b *strings.Builder, rows []Row) {
-	var arms, notes []string
-	columns := []string{"Measure"}
+// table returns the reasons for its empty cells.
+func (r *Report) table(b *strings.Builder, rows []Row) (notes []string) {
+	var arms []string
+	titles := []string{"Measure"}
 	for _, arm := range r.Arms {
 		if arm.Name != BareAgain && slices.ContainsFunc(rows, func(row Row) bool { return row.Cell(arm.Name).Arm != "" }) {
-			arms, columns = append(arms, arm.Name), append(columns, arm.Title)
+			arms, titles = append(arms, arm.Name), append(titles, arm.Title)
 		}
 	}
 	noisy := slices.ContainsFunc(rows, Row.compared)
 	if noisy {
-		columns = append(columns, "noise")
+		titles = append(titles, "noise")
 	}
-	header(b, rows[0].Section, columns...)
+	columns(b, titles...)
 	for _, row := range rows {
 		cells := []string{row.Title}
 		for _, arm := range arms {
@@ -88,7 +157,7 @@ func (r *Report) sectionTable(b *strings.Builder, rows []Row) {
 				continue
 			}
 			cells = append(cells, c.excuse())
-			if note := r.title(arm) + ": " + c.Cannot; c.Cannot != c.excuse() && !slices.Contains(notes, note) {
+			if note := r.title(arm) + ": " + c.Cannot; c.Cannot != "" && c.Cannot != c.excuse() && !slices.Contains(notes, note) {
 				notes = append(notes, note)
 			}
 		}
@@ -97,10 +166,7 @@ func (r *Report) sectionTable(b *strings.Builder, rows []Row) {
 		}
 		line(b, cells...)
 	}
-	if len(notes) > 0 {
-		slices.Sort(notes)
-		fmt.Fprintf(b, "\nWhere it says n/a:\n\n- %s.\n", strings.Join(notes, ".\n- "))
-	}
+	return notes
 }
 
 func (r *Report) proofTable(b *strings.Builder) {
@@ -108,11 +174,11 @@ func (r *Report) proofTable(b *strings.Builder) {
 	if len(arms) == 0 {
 		return
 	}
-	columns := []string{"Attempt"}
+	titles := []string{"Attempt"}
 	for _, arm := range arms {
-		columns = append(columns, arm.Title)
+		titles = append(titles, arm.Title)
 	}
-	header(b, "What each arm stopped", columns...)
+	header(b, "What each arm stopped", titles...)
 	for i, proof := range arms[0].Proofs {
 		cells := []string{proof.Attempt}
 		for _, arm := range arms {

@@ -46,15 +46,36 @@ func TestTargets(t *testing.T) {
 	r.Judge()
 	got := slices.DeleteFunc(r.Targets, func(t Target) bool { return t.Status == Unmeasured })
 	want := []Target{
-		{"connect at most 1.10× bare", Address, "1.01× (1.01–1.01)", Met, false},
-		{"connect at most 1.10× bare", Names, "1.20× (1.05–1.30)", Missed, true},
-		{"Bulk HTTPS at least 0.4× bare", Gate, "0.39× (0.39–0.39)", Missed, false},
+		{"connect at most 1.17× bare", Address, "1.01× (1.01–1.01)", Met, false},
+		{"connect at most 1.17× bare", Names, "1.20× (1.05–1.30)", Missed, true},
+		{"Bulk HTTPS at least 0.5× bare", Gate, "0.39× (0.39–0.39)", Missed, false},
 		{"At most 25 MiB PSS", Names, "26.0 MiB", Missed, false},
 		{"At most 25 MiB PSS", Gate, "25.0 MiB", Met, false},
 		{"Flood of names: every attempt counted", Names, "999 of 1,000", Missed, false},
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got  %v\nwant %v", got, want)
+	}
+}
+
+func TestAddedTimeIsPairedByRound(t *testing.T) {
+	r := &Report{Rows: []Row{
+		{ID: "startup", Unit: "ms", Cells: []Cell{Measured(Names, 50, 90, 70)}},
+		{ID: "startup-confined", Unit: "ms", Cells: []Cell{Measured(Names, 61, 101, 71)}},
+	}}
+	r.Judge()
+	if want := (Target{"Confinement adds at most 10 ms", Names, "11.0 ms", Missed, true}); !slices.Contains(r.Targets, want) {
+		t.Errorf("no %v in %v", want, r.Targets)
+	}
+}
+
+func TestPageAndHeadline(t *testing.T) {
+	r := connectReport()
+	if page := r.Page("chart.svg"); strings.Count(page, "\n|---") != 1 || !strings.Contains(page, "- connect at most 1.17× bare: names 1.20×") {
+		t.Errorf("the page has\n%s", page)
+	}
+	if table := r.Headline(); !strings.Contains(table, "| connect | 1.20× | n/a |") {
+		t.Errorf("the headline is\n%s", table)
 	}
 }
 

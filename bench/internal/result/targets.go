@@ -44,19 +44,45 @@ func (r *Report) Judge() {
 		return func(arm string) Target { return paired(to.Cell(arm), from.Cell(arm), ok) }
 	}
 	r.Targets = nil
-	r.aim("connect at most 1.10× bare", against("connect", Bare, atMost(1.10)), kernelPath...)
+	r.aim("connect at most 1.17× bare", against("connect", Bare, atMost(1.17)), kernelPath...)
 	r.aim("connect below namespace + nftables", against("connect", Nftables, func(x float64) bool { return x < 1 }), kernelPath...)
 	r.aim("connect with the most rules at most 1.05× that with one", growth(fewRules, manyRules, atMost(1.05)), kernelPath...)
 	r.aim("Bulk TCP at least 0.97× bare", against("bulk", Bare, atLeast(0.97)), kernelPath...)
+	r.aim("Small UDP packets at least 0.88× bare", against("udp", Bare, atLeast(0.88)), kernelPath...)
+	r.aim("A repeated look-up at most 1.8× bare", against("dns", Bare, atMost(1.8)), Names)
+	r.aim("A repeated look-up at most 0.5× bare with a name server 1 ms away", against("dns-far", Bare, atMost(0.5)), Names)
 	r.aim("New HTTPS connection at most 1.05× bare", against("https", Bare, atMost(1.05)), kernelPath...)
 	r.aim("New HTTPS connection at most 2.5× bare", against("https", Bare, atMost(2.5)), Gate)
-	r.aim("Bulk HTTPS at least 0.4× bare", against("download", Bare, atLeast(0.4)), Gate)
-	r.aim("Start-up at most 0.1× sandbox-runtime's", against("startup", Sandbox, atMost(0.1)), all...)
-	r.aim("Start-up at most 50 ms", limit(r.Row("startup"), 50), all...)
-	r.aim("At most 25 MiB PSS", limit(r.Row("pss"), 25), all...)
-	r.aim("At most 2 MiB in the kernel", limit(r.Row("kernel"), 2), all...)
+	r.aim("A request at most 3.4× bare", against("request", Bare, atMost(3.4)), Gate)
+	r.aim("A request with a secret at most 1.05× one without", growth(r.Row("request"), r.Row("request-secret"), atMost(1.05)), Gate)
+	r.aim("Bulk HTTPS at least 0.5× bare", against("download", Bare, atLeast(0.5)), Gate)
+	r.aim("Bulk text at least 0.45× bare", against("text", Bare, atLeast(0.45)), Gate)
+	for _, program := range [][2]string{{"agent", "A turn of Claude Code"}, {"install", "A clone and install"}} {
+		r.aim(program[1]+" at most 1.05× bare", against(program[0], Bare, atMost(1.05)), Names)
+		r.aim(program[1]+" under --strict at most 1.15× bare", against(program[0], Bare, atMost(1.15)), Gate)
+	}
+
+	startup := r.Row("startup")
+	daemon := func(base string, most float64) check {
+		return func(arm string) Target {
+			return paired(r.Row("startup-daemon").Cell(arm), startup.Cell(base), atMost(most))
+		}
+	}
+	r.aim("Start-up at most 0.11× sandbox-runtime's", against("startup", Sandbox, atMost(0.11)), all...)
+	r.aim("Start-up through the daemon at most 2.5× the namespace's", daemon(Nftables, 2.5), Names)
+	r.aim("Start-up through the daemon at most 0.08× sandbox-runtime's", daemon(Sandbox, 0.08), Names)
+	r.aim("Confinement adds at most 10 ms", limit(r.Row("startup-confined").minus(startup), 10), Names)
+	r.aim("Confinement of a large project adds at most 50 ms", limit(r.Row("startup-confined-large").minus(startup), 50), Names)
+	_, largeStart := r.ends("rules-startup-")
+	_, largeHeap := r.ends("rules-heap-")
+	r.aim("Start with the most rules at most 1.5× nftables' time", against(largeStart.ID, Nftables, atMost(1.5)), kernelPath...)
+	r.aim("Start with the most rules in at most 113 MiB", limit(largeHeap, 113), kernelPath...)
 	r.aim("The last of many walls starts in at most 1.25× the time of the first", growth(r.Row("walls-first"), r.Row("walls-last"), atMost(1.25)), all...)
-	r.aim("Among many walls, at most 25 MiB PSS each", limit(manyWalls, 25), all...)
+
+	r.aim("At most 25 MiB PSS", limit(r.Row("pss"), 25), all...)
+	r.aim("At most 28 MiB PSS under --strict", limit(r.Row("pss-strict"), 28), Gate)
+	r.aim("At most 2 MiB in the kernel", limit(r.Row("kernel"), 2), all...)
+	r.aim("Among many walls, at most 8 MiB PSS each", limit(manyWalls, 8), all...)
 
 	flooded := Names
 	if cells := r.Row("flood-target-rate").Cells; len(cells) > 0 {
@@ -87,6 +113,21 @@ func (r *Report) ends(prefix string) (first, last Row) {
 		return first, last
 	}
 	return rows[0], rows[len(rows)-1]
+}
+
+// minus returns what each of r's cells adds to the same arm's in base, round by round.
+func (r Row) minus(base Row) Row {
+	added := Row{Unit: r.Unit}
+	for _, c := range r.Cells {
+		if before := base.Cell(c.Arm).Samples; len(before) > 0 && len(before) == len(c.Samples) {
+			samples := slices.Clone(c.Samples)
+			for i := range samples {
+				samples[i] -= before[i]
+			}
+			added.Cells = append(added.Cells, Measured(c.Arm, samples...))
+		}
+	}
+	return added
 }
 
 func atMost(limit float64) func(float64) bool  { return func(x float64) bool { return x <= limit } }

@@ -27,6 +27,7 @@ func Small() Allowlist {
 	return Allowlist{
 		originPort("tcp", load.HTTPSPort), originPort("tcp", load.ConnectPort),
 		originPort("tcp", load.BulkPort), originPort("udp", load.UDPPort),
+		{load.AnyName, load.AllowedAddr, "tcp", load.HTTPSPort + 1}, // only looked up
 	}
 }
 

@@ -45,7 +45,11 @@ type Tools struct {
 func Arms() []*Arm {
 	addresses := []attempt{deniedName, deniedAddress}
 	names := append(slices.Clone(addresses), wrongServerName)
-	proxied := map[load.Work]string{load.UDP: "the proxy carries no UDP", load.DNS: "only the proxy resolves names"}
+	noLookups := func(why string) map[load.Work]string {
+		return map[load.Work]string{load.DNS: why, load.FarDNS: why, load.FirstDNS: why}
+	}
+	proxied := noLookups("only the proxy resolves names")
+	proxied[load.UDP] = "the proxy carries no UDP"
 	const httpOnly = "the gate carries HTTP requests only"
 	return []*Arm{
 		{Name: result.Bare, Title: "bare", prepare: noWall},
@@ -55,7 +59,7 @@ func Arms() []*Arm {
 		{Name: result.Sandbox, Title: "sandbox-runtime", stops: names, Cannot: proxied, version: sandboxVersion, prepare: sandbox},
 		{
 			Name: result.Address, Title: "agentwall, addresses", Ours: true, stops: addresses, byAddress: true,
-			Cannot:  map[load.Work]string{load.DNS: "address rules let no name resolve"},
+			Cannot:  noLookups("address rules let no name resolve"),
 			version: agentwallVersion, prepare: agentwall(addressRule),
 		},
 		{Name: result.Names, Title: "agentwall, names", Ours: true, stops: names, version: agentwallVersion, prepare: agentwall(nameRule)},
@@ -95,8 +99,11 @@ func agentwall(rule func(Entry) string) func(*Host) (wrapper, error) {
 	return func(h *Host) (wrapper, error) {
 		policy, err := h.writeFile("policy", h.list.join("\n", rule))
 		return func(args []string) lab.Cmd {
-			run := []string{"run", "--user", string(lab.Alice), "--policy", policy}
-			return lab.Agentwall(slices.Concat(run, h.Flags, []string{"--"}, args)...)
+			rest := slices.Concat([]string{"--policy", policy}, h.Flags, []string{"--"}, args)
+			if h.daemon {
+				return lab.Agentwall(append([]string{"run"}, rest...)...).As(lab.Alice)
+			}
+			return lab.Agentwall(append([]string{"run", "--user", string(lab.Alice)}, rest...)...)
 		}, err
 	}
 }

@@ -28,13 +28,20 @@ type Host struct {
 	list   Allowlist
 	cores  unix.CPUSet
 	wrap   wrapper
+
+	// What a Setting has changed.
+	daemon bool
+	env    []string
+	dir    string
 }
 
 // NewHost builds a host whose processes all run on cores.
 func NewHost(arm *Arm, tools Tools, list Allowlist, cores unix.CPUSet) (*Host, error) {
-	l, err := lab.New(lab.Config{Programs: map[string]string{
-		"agentwall": tools.Agentwall, load.WorkerName: tools.Self, LauncherName: tools.Self,
-	}})
+	programs := map[string]string{"agentwall": tools.Agentwall, load.WorkerName: tools.Self, LauncherName: tools.Self}
+	if claude, err := exec.LookPath(filepath.Join(tools.Dir, "bin", "claude")); err == nil {
+		programs["claude"] = claude
+	}
+	l, err := lab.New(lab.Config{Programs: programs})
 	if err != nil {
 		return nil, err
 	}
@@ -61,8 +68,10 @@ func (h *Host) writeFile(name, text string) (string, error) {
 	return h.Path(name), h.lab.WriteFile(h.Path(name), text+"\n", 0o644)
 }
 
-// pinned moves the thread that forks c, which ends afterwards, to the host's cores.
+// pinned moves the thread that forks c, which ends afterwards, to the host's cores, and gives c the host's settings.
 func (h *Host) pinned(c lab.Cmd) lab.Cmd {
+	c = c.With(h.env...)
+	c.Dir = h.dir
 	adjust := c.Adjust
 	c.Adjust = func(cmd *exec.Cmd) {
 		cmd.Err = unix.SchedSetaffinity(0, &h.cores)

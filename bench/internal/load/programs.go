@@ -1,0 +1,64 @@
+package load
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
+	"agentwall/internal/lab/model"
+)
+
+// The workloads here are real programs, which the worker starts inside its wall. So the wall's own start is left out.
+
+// published is the part of the lab's folder that the origin serves.
+const published = "/published/"
+
+// PublishScript makes, in the lab's folder, a repository that needs $1 packages of 20 files each, and their registry.
+const PublishScript = `set -eu
+mkdir -p .` + published + `npm && cd .` + published + `
+mkdir app package
+for i in $(seq 20); do seq 2000 | sed "s/.*/exports.f$i = &;/" >package/f$i.js; done
+for i in $(seq 200); do seq "$i" 500 >app/f$i.txt; done
+needs=
+for i in $(seq "$1"); do
+	id='"name": "p'$i'", "version": "1.0.0"'
+	echo "{$id}" >package/package.json
+	tar czf npm/p$i.tgz package
+	echo '{"name": "p'$i'", "dist-tags": {"latest": "1.0.0"},
+		"versions": {"1.0.0": {'"$id"', "dist": {"tarball": "` + publishedURL + `npm/p'$i'.tgz"}}}}' >npm/p$i
+	needs=$needs${needs:+,}'"p'$i'": "1.0.0"'
+done
+cd app
+echo '{"name": "app", "dependencies": {'"$needs"'}}' >package.json
+git init -q && git add . && git -c user.name=Bench -c user.email=bench@example.com commit -qm 'Add the app'
+git repack -qad && git update-server-info`
+
+const publishedURL = "https://" + AllowedName + published
+
+func agentTurns() *task {
+	return &task{units: 1, step: func() error {
+		return shell("claude -p 'Do your work.' --allowedTools Bash", model.Farewell)
+	}}
+}
+
+func installs() *task {
+	const script = "git clone -q " + publishedURL + "app/.git app && cd app && " +
+		"npm install --registry " + publishedURL + "npm/ --no-audit --no-fund --no-update-notifier"
+	return &task{units: 1, step: func() error { return shell(script, "added ") }, tidy: func() {
+		_ = os.RemoveAll("app") // or the next clone fails
+		_ = os.RemoveAll(os.ExpandEnv("$HOME/.npm"))
+	}}
+}
+
+// shell runs a script, which must succeed and say want.
+func shell(script, want string) error {
+	out, err := exec.Command("sh", "-c", script).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("%s: %w: %.500s", script, err, out)
+	}
+	if !strings.Contains(string(out), want) {
+		return fmt.Errorf("%s did not say %q: %.500s", script, want, out)
+	}
+	return nil
+}

@@ -1,0 +1,103 @@
+package rig
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strconv"
+
+	"agentwall/bench/internal/load"
+	"agentwall/bench/internal/result"
+	"agentwall/internal/lab"
+)
+
+// A Setting changes how a new host starts its walls.
+type Setting func(*Host) error
+
+// ErrNotInstalled is a Setting's error for a program that it lacks.
+var ErrNotInstalled = errors.New(result.NotInstalled)
+
+func (h *Host) need(programs ...string) error {
+	for _, program := range programs {
+		if _, err := h.lab.LookPath(program); err != nil {
+			return ErrNotInstalled
+		}
+	}
+	return nil
+}
+
+func (h *Host) script(dir, script string, n int) error {
+	c := lab.Shell(script, strconv.Itoa(n))
+	c.Dir = dir
+	p, err := h.lab.Start(c)
+	if err != nil {
+		return err
+	}
+	return finish(p)
+}
+
+// Daemon has an ordinary user ask a running daemon for each wall.
+func Daemon(h *Host) error {
+	daemon, err := h.lab.Start(h.pinned(lab.Agentwall("daemon")))
+	if err != nil {
+		return err
+	}
+	h.daemon = true
+	return daemon.Await("ready")
+}
+
+// Secret has the gate swap a placeholder in each request.
+func Secret(h *Host) error {
+	h.env = append(h.env, load.KeyName+"="+load.Key)
+	h.Flags = append(h.Flags, "--secret", fmt.Sprintf("%s https://%s", load.KeyName, load.AllowedName))
+	return nil
+}
+
+// enterProject starts commands in a new repository with so many files, a hundred to a folder.
+func (h *Host) enterProject(files int) error {
+	if err := h.need("git"); err != nil {
+		return err
+	}
+	const script = `set -e; git init -q project; cd project; mkdir d1; (cd d1; touch $(seq -f f%g.js 100))
+		for i in $(seq 2 $(($1 / 100))); do cp -al d1 d$i; done`
+	home := h.lab.Home(lab.Alice)
+	h.dir = filepath.Join(home, "project")
+	return h.script(home, script, files)
+}
+
+// Confined confines each wall to a project that has so many files.
+func Confined(files int) Setting {
+	return func(h *Host) error {
+		h.Flags = append(h.Flags, "--use", "workspace")
+		return h.enterProject(files)
+	}
+}
+
+// Agent readies a host for Claude Code with a dummy key. The gate's arm gets what --strict gives that command.
+func Agent(h *Host) error {
+	h.env = append(h.env, "ANTHROPIC_API_KEY="+load.Key, "NODE_EXTRA_CA_CERTS="+lab.CAFile, "CLAUDE_CODE_MAX_RETRIES=0")
+	if h.Arm.Name == result.Gate {
+		h.Flags = append(h.Flags, "--use", "claude-strict", "--use", "workspace")
+	} else {
+		h.Flags = append(h.Flags, "--use", "claude")
+	}
+	return h.enterProject(100)
+}
+
+// Claude is Agent, on a host that must have Claude Code.
+func Claude(h *Host) error {
+	if err := h.need("claude"); err != nil {
+		return err
+	}
+	return Agent(h)
+}
+
+// Registry is Agent, with a repository on the origin that needs so many of its packages.
+func Registry(packages int) Setting {
+	return func(h *Host) error {
+		if err := h.need("git", "npm"); err != nil {
+			return err
+		}
+		return errors.Join(h.script(h.lab.Dir, load.PublishScript, packages), Agent(h))
+	}
+}
