@@ -80,14 +80,27 @@ func (h *Hooks) write(e entry) error {
 	return nil
 }
 
+// batchSize is about how many entries one system call writes, in order.
+const batchSize = 1024
+
 func (h *Hooks) writeEntries(t *table, entries []policy.Entry) error {
 	t.fixed = make([]wallGrantKey, 0, len(entries)+1)
+	var grants []wallGrant // for the last keys of t.fixed, which have yet to be written
+	flush := func() error {
+		_, err := h.objects.AwGrants.BatchUpdate(t.fixed[len(t.fixed)-len(grants):], grants, nil)
+		if grants = grants[:0]; err != nil {
+			return fmt.Errorf("write to the kernel's table: %w", err)
+		}
+		return nil
+	}
 	write := func(key wallGrantKey, grant policy.Grant) error {
-		for key := range withPorts(key, grant) {
-			if err := h.write(entry{key, newGrant(grant.Mode, Forever)}); err != nil {
+		if len(grants) >= batchSize {
+			if err := flush(); err != nil {
 				return err
 			}
-			t.fixed = append(t.fixed, key)
+		}
+		for key := range withPorts(key, grant) {
+			t.fixed, grants = append(t.fixed, key), append(grants, newGrant(grant.Mode, Forever))
 		}
 		return nil
 	}
@@ -116,7 +129,7 @@ func (h *Hooks) writeEntries(t *table, entries []policy.Entry) error {
 			}
 		}
 	}
-	return nil
+	return flush()
 }
 
 func (h *Hooks) writePin(t *table, pin Pin) error {

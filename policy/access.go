@@ -88,7 +88,8 @@ func (a *access) service(s scheme) (svc service, open bool) {
 // Denies that need a request read close nothing here. They join the service, and win over its allows and asks when a
 // request is judged. Of those allows and asks, only the ones with the most specific host count.
 func (v *view) access(proto Proto, port uint16, paths []string) access {
-	var byName, byAddress, denies []*rule
+	var denies []*rule
+	byName, byAddress := make([]*rule, 0, 4), make([]*rule, 0, 4)
 	for _, g := range v.names {
 		byName = g.at(byName, port, paths)
 	}
@@ -239,7 +240,7 @@ func reachOf(views []*view, proto Proto, port uint16) reach {
 // edges yields, in no order and perhaps twice, each port at which a verdict of the views may change.
 func edges(views ...*view) func(yield func(uint16) bool) {
 	return func(yield func(uint16) bool) {
-		lists := [][]uint16{baseEdges()}
+		lists := append(make([][]uint16, 0, 4), baseEdges())
 		for _, v := range views {
 			for _, g := range slices.Concat(v.names, v.addresses) {
 				lists = append(lists, g.edges)

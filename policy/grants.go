@@ -2,7 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"maps"
 	"net/netip"
 	"slices"
 )
@@ -89,8 +88,10 @@ func (p *Policy) Grants(name string, a Answer) ([]Grant, Decision) {
 
 // ranges divides all TCP and UDP ports into ranges of one mode.
 func ranges(views []*view, mode func(Proto, uint16) Mode) []Grant {
-	starts := slices.Compact(slices.Sorted(edges(views...)))
-	var grants []Grant
+	starts := slices.AppendSeq(make([]uint16, 0, 16), edges(views...))
+	slices.Sort(starts)
+	starts = slices.Compact(starts)
+	grants := make([]Grant, 0, 6)
 	for _, proto := range []Proto{TCP, UDP} {
 		for i, first := range starts {
 			g := Grant{proto, first, lastPort, mode(proto, first)}
@@ -124,41 +125,40 @@ type Entry struct {
 //
 // A loopback address has two matches, its own and that of Localhost: Denied wins, then the gate, Open and TLS.
 func (p *Policy) Table() []Entry {
-	prefixes := map[netip.Prefix]bool{}
+	var prefixes []netip.Prefix
 	for _, t := range p.gating() {
+		prefixes = slices.Grow(prefixes, len(t.addresses))
 		for prefix := range t.addresses {
-			prefixes[prefix] = true
+			prefixes = append(prefixes, prefix)
 			if isLoopback(prefix) && !prefix.IsSingleIP() {
 				// A range cannot have entries for ports, so its usual address gets them.
-				prefixes[addressHost(loopback4()).prefix] = true
+				prefixes = append(prefixes, addressHost(loopback4()).prefix)
 			}
 		}
 		if t.audit {
-			prefixes[netip.PrefixFrom(netip.IPv4Unspecified(), 0)] = true
-			prefixes[netip.PrefixFrom(netip.IPv6Unspecified(), 0)] = true
+			prefixes = append(prefixes, netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0))
 		}
 	}
-	table := p.entries(site{anyLoopback: true}, false)
-	inRange := false
-	for prefix := range prefixes {
-		inRange = inRange || !prefix.IsSingleIP()
-	}
-	for _, prefix := range slices.SortedFunc(maps.Keys(prefixes), netip.Prefix.Compare) {
-		table = append(table, p.entries(site{prefix: prefix}, inRange)...)
+	slices.SortFunc(prefixes, netip.Prefix.Compare)
+	prefixes = slices.Compact(prefixes)
+	table := slices.Grow(p.appendEntries(nil, site{anyLoopback: true}, false), len(prefixes))
+	inRange := slices.ContainsFunc(prefixes, func(prefix netip.Prefix) bool { return !prefix.IsSingleIP() })
+	for _, prefix := range prefixes {
+		table = p.appendEntries(table, site{prefix: prefix}, inRange)
 	}
 	// No wider range reaches loopback, nor the unspecified addresses, which lead there.
 	for _, text := range []string{"127.0.0.0/8", "0.0.0.0/32", "::1/128", "::/128"} {
 		local := netip.MustParsePrefix(text)
-		if !prefixes[local] && slices.ContainsFunc(table, func(e Entry) bool { return e.Prefix.Bits() < local.Bits() && e.Prefix.Contains(local.Addr()) }) {
+		if !slices.Contains(prefixes, local) && slices.ContainsFunc(table, func(e Entry) bool { return e.Prefix.Bits() < local.Bits() && e.Prefix.Contains(local.Addr()) }) {
 			table = append(table, Entry{Prefix: local, Grant: Grant{Last: lastPort}})
 		}
 	}
 	return table
 }
 
-// entries returns a site's entry for all protocols, and those for the ports that differ from it. A Closed entry
+// appendEntries appends a site's entry for all protocols, and those for the ports that differ from it. A Closed entry
 // for all protocols is needed only where a range may lie around the site.
-func (p *Policy) entries(s site, inRange bool) []Entry {
+func (p *Policy) appendEntries(entries []Entry, s site, inRange bool) []Entry {
 	views := p.views(s)
 	mode := func(proto Proto, port uint16) Mode {
 		r := reachOf(views, proto, port)
@@ -169,7 +169,6 @@ func (p *Policy) entries(s site, inRange bool) []Entry {
 		return r.mode()
 	}
 	whole := Entry{Prefix: s.prefix, Localhost: s.anyLoopback, Grant: Grant{Last: lastPort, Mode: mode(0, 0)}}
-	var entries []Entry
 	if whole.Mode != Closed || inRange {
 		entries = append(entries, whole)
 	}

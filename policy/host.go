@@ -130,17 +130,20 @@ func parseHost(text string) (host, error) {
 		h.kind, h.name = hostTree, rest
 	}
 	h.name = toASCII(h.name)
-	switch bad := errorf("%s is not a host name or an address", quote(text)); {
+	bad := func(hint string) error {
+		return errorf("%s is not a host name or an address", quote(text)).try("%s", hint)
+	}
+	switch {
 	case strings.Contains(h.name, "**"):
-		return h, bad.try("* stays within a label; *.example.com is every name below example.com")
+		return h, bad("* stays within a label; *.example.com is every name below example.com")
 	case strings.Trim(h.name, "0123456789.*-") == "" && strings.ContainsAny(h.name, "0123456789"):
-		return h, bad.try("write an address in full, as 192.0.2.7, or a range as 192.0.2.0/24")
+		return h, bad("write an address in full, as 192.0.2.7, or a range as 192.0.2.0/24")
 	case strings.ContainsAny(h.name, `"'`):
-		return h, bad.try("leave out the quotes")
+		return h, bad("leave out the quotes")
 	case strings.Contains(h.name, ";"):
-		return h, bad.try("separate targets with commas or blanks")
+		return h, bad("separate targets with commas or blanks")
 	case !validName(strings.ReplaceAll(h.name, "*", "x")):
-		return h, bad.try("a name is labels of up to 63 letters, digits, - and _, joined by dots")
+		return h, bad("a name is labels of up to 63 letters, digits, - and _, joined by dots")
 	}
 	if isLocalName(h.name) {
 		if !h.isExact() {

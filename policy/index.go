@@ -68,8 +68,15 @@ type pathKey struct {
 }
 
 func (s *set) index() {
-	s.names, s.addresses, s.socketAllows = map[string]*group{}, map[netip.Prefix]*group{}, map[string]*rule{}
-	var groups []*group
+	named := 0
+	for _, r := range s.rules {
+		if r.host.isName() {
+			named++
+		}
+	}
+	s.names, s.addresses = make(map[string]*group, named), make(map[netip.Prefix]*group, len(s.rules)-named)
+	s.socketAllows = map[string]*rule{}
+	groups := make([]*group, 0, len(s.rules))
 	add := func(g *group, r *rule) *group {
 		if g == nil {
 			g = &group{}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strconv"
@@ -77,12 +78,13 @@ func (o origin) String() string {
 
 // Load reads sources, in any order, as one policy. With none it allows nothing. Its error is an [*Error].
 func Load(sources ...Source) (*Policy, error) {
-	l := newLoader()
+	l, lines := newLoader(), 0
 	for _, s := range sources {
-		if s.Name == environmentName {
+		if lines += bytes.Count(s.Data, []byte("\n")); s.Name == environmentName {
 			l.vars = readVariables(s.Data)
 		}
 	}
+	l.seen = make(map[string]bool, min(lines, maxRules))
 	for _, s := range sources {
 		if s.Name == environmentName {
 			continue

@@ -53,12 +53,12 @@ func splitTargets(words []string) []string {
 }
 
 func hasPath(word string) bool {
-	if _, err := netip.ParsePrefix(word); err == nil {
+	_, rest, _ := cutScheme(word)
+	if _, path, _ := strings.Cut(rest, "/"); path == "" {
 		return false
 	}
-	_, rest, _ := cutScheme(word)
-	_, path, _ := strings.Cut(rest, "/")
-	return path != ""
+	_, err := netip.ParsePrefix(word)
+	return err != nil
 }
 
 // cutScheme splits "SCHEME://REST". With no scheme, rest is the whole word.

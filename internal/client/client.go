@@ -305,6 +305,7 @@ func (r *run) serve() (int, error) {
 func (r *run) transmit(request *request) {
 	err := r.link.Send(control.Message{Start: &request.start, Files: request.files})
 	request.close()
+	r.sources.forget()
 	if r.Command != nil {
 		r.inherited.release()
 	}

@@ -22,7 +22,6 @@ func (r *run) begin(m control.Message) (err error) {
 	}
 	r.records.start(r.console)
 	r.journal.begin(r.wall, r.Command)
-	r.sources.forget()
 	if r.Approver != "" {
 		r.approver = newApprover(r.Approver, r.console, func(a control.Answer) { r.send(control.Message{Answer: &a}) })
 	}

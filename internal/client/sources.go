@@ -45,7 +45,7 @@ func (s *sources) size() (size int) {
 	return size
 }
 
-// forget gives back the memory that checking a large policy took, once the supervisor has its own copy.
+// forget gives back the memory that checking a large policy took, before the supervisor takes as much.
 func (s *sources) forget() {
 	size := s.size()
 	if s.Sources = nil; size > 32<<10 {
