@@ -97,9 +97,14 @@ func TestInitLetsToolsInstallAndNotPublish(t *testing.T) {
 				path = "PATH=" + toolPath(t, name, "node_modules/.bin") + ":" + l.Path()
 			}
 			site := newNPMRegistry(l, "/js")
-			_, project := newProject(l, `put .npmrc registry=https://npm.test/js/; put .yarnrc 'registry "https://npm.test/js/"'
+			home, project := newProject(l, `put .npmrc registry=https://npm.test/js/; put .yarnrc 'registry "https://npm.test/js/"'
 				put code/shop/package.json '{"name":"shop","version":"1.0.0"}'`)
-			installsAndCannotPublish(l, project, site, scripts[0]+"; grep lib node_modules/lib/index.js", "put .npmrc //npm.test/js/:_authToken=theirs; "+scripts[1], path)
+			if name != "npm" {
+				// As after npm login, so that the file is hidden.
+				l.OK(shell(home, "mv .npmrc code/shop; put .npmrc //other.test/:_authToken=mine"))
+				scripts[0] += "; fails grep mine ~/.npmrc"
+			}
+			installsAndCannotPublish(l, project, site, scripts[0]+"; grep lib node_modules/lib/index.js", "echo //npm.test/js/:_authToken=theirs >>.npmrc; "+scripts[1], path)
 			if name == "npm" && !site.Saw("/js/-/npm/v1/security/") {
 				t.Error("npm's audit did not arrive")
 			}

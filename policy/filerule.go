@@ -19,7 +19,7 @@ type fileLine struct {
 	with    string // the line counts only if the policy allows this host
 	preset  bool
 
-	untracked, git bool
+	untracked, git, empty bool
 }
 
 func (f *fileLine) isVariable() bool { return f.keyword == "unset" || f.keyword == "keep" }
@@ -90,7 +90,7 @@ func (l *loader) addFileLine(f *fileLine) error {
 }
 
 func (f *fileLine) setOption(key, value string) error {
-	options := []string{"with", "tracked", "git"}
+	options := []string{"with", "tracked", "git", "empty"}
 	switch {
 	case !slices.Contains(options, key):
 		return unknown("option", key, options)
@@ -102,6 +102,10 @@ func (f *fileLine) setOption(key, value string) error {
 		return errorf("tracked=no goes with hide or readonly, and has no other value")
 	case key == "tracked":
 		f.untracked = true
+	case key == "empty" && (value != "yes" || f.keyword != "hide"):
+		return errorf("empty=yes goes with hide, and has no other value")
+	case key == "empty":
+		f.empty = true
 	case value != "guard" || f.keyword != "write":
 		return errorf("git=guard goes with write, and has no other value")
 	default:

@@ -34,6 +34,7 @@ type FileRule struct {
 	// Untracked says that the rule leaves alone what git tracks, and Git that the repositories there are guarded.
 	// Both need the file system, and are the caller's to apply.
 	Untracked, Git bool
+	Empty          bool // a hidden file reads as empty, and does not fail to open
 }
 
 // FileRules are a policy's rules about files, its ceilings' included.
@@ -70,7 +71,7 @@ func (p *Policy) Files(at Places) (FileRules, error) {
 			if f.isVariable() {
 				continue
 			}
-			r := FileRule{Rule: f.cite(), Tier: i, Preset: f.preset, With: f.with != "", Untracked: f.untracked, Git: f.git}
+			r := FileRule{Rule: f.cite(), Tier: i, Preset: f.preset, With: f.with != "", Untracked: f.untracked, Git: f.git, Empty: f.empty}
 			r.Access = map[string]FileAccess{"write": Writable, "readonly": ReadOnly, "hide": Hidden}[f.keyword]
 			patterns, err := f.bind(at, i > 0)
 			if err != nil {

@@ -52,7 +52,8 @@ func TestBadFileLines(t *testing.T) {
 		"write": "needs a path", "unset": "name of a variable", "unset $TOKEN": "not the name", "hide ~bob/x": "your own home",
 		"hide /": "nothing to run", "hide /**": "nothing to run", "hide $NOPE/x": "unknown variable", "write $GNUPGHOME": "not set here",
 		`hide "My Files"`: "no quotes", "hide https://a.test/": "not the URL", "hide a%00b": "not a path", "write . tracked=no": "goes with hide",
-		"hide x git=guard": "goes with write", "write * git=guard": "not a pattern", "hide x with=*": "one host", "hide x max=1": "unknown option",
+		"readonly a empty=yes": "goes with hide",
+		"hide x git=guard":     "goes with write", "write * git=guard": "not a pattern", "hide x with=*": "one host", "hide x max=1": "unknown option",
 		"hide " + strings.Repeat("x", 5000): "limit",
 	} {
 		if _, err := Load(Source{Name: "p", Data: []byte(line)}); err == nil || !strings.Contains(err.Error(), want) {

@@ -130,6 +130,9 @@ func (b *builder) mount(m layout.Mount, tree *node) error {
 		}
 		return err
 	}
+	if rule, _ := b.Layout.Decide(m.Path); rule.Empty && !target.is(unix.S_IFDIR) {
+		return coverFile(target, sealed&^unix.MOUNT_ATTR_NODEV)
+	}
 	return cover(target)
 }
 

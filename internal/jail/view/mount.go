@@ -108,12 +108,17 @@ func cover(n *node) error {
 	if n.is(unix.S_IFDIR) {
 		return done(fresh("tmpfs", n, sealed, "mode=555", "uid=0", "gid=0"))
 	}
+	return coverFile(n, sealed)
+}
+
+// coverFile mounts /dev/null on n. It cannot be opened if attributes has MOUNT_ATTR_NODEV.
+func coverFile(n *node, attributes uint64) error {
 	null, err := open("/dev/null")
 	if err != nil {
 		return fmt.Errorf("nothing to cover it with: %s", err.Error()) // not wrapped: visit must not take it for n's absence
 	}
 	defer null.close()
-	return done(bind(null, n, 0, sealed))
+	return done(bind(null, n, 0, attributes))
 }
 
 // aliases returns the path of a file of the host's, and those that other mounts may give it.
