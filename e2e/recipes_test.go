@@ -90,7 +90,7 @@ func TestRecipes(t *testing.T) {
 				t.Errorf("want a read and no write: %v", r)
 			}
 		},
-		"In an editor": func(t *testing.T, k *kitchen) {
+		"In an editor": func(_ *testing.T, k *kitchen) {
 			k.Must(k.Host.Server("127.0.0.1").HTTP(41000))
 			k.env = append(k.env, "CLAUDE_CODE_SSE_PORT=41000")
 			k.cook("curl", "-fsS", "http://localhost:41000/")
@@ -114,7 +114,7 @@ func TestRecipes(t *testing.T) {
 				t.Error(r)
 			}
 		},
-		"The clipboard": func(t *testing.T, k *kitchen) {
+		"The clipboard": func(_ *testing.T, k *kitchen) {
 			hostSocket(k.Lab, k.runtimeDir()+"/wayland-0")
 			k.env = append(k.env, "WAYLAND_DISPLAY=wayland-0")
 			k.standIn("claude", `probe echo unix "$XDG_RUNTIME_DIR/wayland-0" paste`)

@@ -129,7 +129,7 @@ func createFile(name, text string) error {
 	}
 	_, err = f.WriteString(text)
 	if err = cmp.Or(err, f.Close()); err != nil {
-		os.Remove(name)
+		return errors.Join(err, os.Remove(name))
 	}
-	return err
+	return nil
 }
