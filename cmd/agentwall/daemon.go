@@ -28,7 +28,7 @@ func daemonCommand() *cli.Command {
 Examples:
   agentwall daemon --events /var/log/agentwall/events.jsonl --metrics 127.0.0.1:9464
   agentwall daemon --reload`,
-		Flags: []cli.Flag{
+		Flags: append([]cli.Flag{
 			&cli.StringFlag{Name: "socket", Usage: "listen at `PATH`", DefaultText: rundir.DaemonSocket, TakesFile: true},
 			&cli.StringFlag{Name: "ceiling", Value: daemon.DefaultCeiling, Usage: "no wall may allow more than the policy in `FILE`", TakesFile: true},
 			&cli.BoolFlag{Name: "ceiling-audit", Usage: "report what the ceiling would deny, and let it through"},
@@ -39,7 +39,7 @@ Examples:
 			&cli.StringFlag{Name: "max-memory", Value: fmt.Sprintf("%dG", daemon.DefaultMemory>>30), Usage: "let one user's supervisors hold `SIZE` in all"},
 			&cli.IntFlag{Name: "max-event-rate", Value: daemon.DefaultEventRate, Usage: "log `N` events a second for one user, and count the rest"},
 			&cli.BoolFlag{Name: "reload", Usage: "make the running daemon read its ceiling again, and exit"},
-		},
+		}, proxyFlags("AGENTWALL_DAEMON_PROXY")...),
 		Action: runDaemon,
 	}
 }
@@ -68,6 +68,10 @@ func runDaemon(c *cli.Context) error {
 			return fmt.Errorf("--%s must be at least 1", flag)
 		}
 	}
+	via, err := daemonProxy(c)
+	if err != nil {
+		return err
+	}
 	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	// A closed standard error costs log lines, not the daemon. Unlike an ignored signal, this is not inherited.
@@ -80,6 +84,8 @@ func runDaemon(c *cli.Context) error {
 		Webhook:      c.String("webhook"),
 		Metrics:      c.String("metrics"),
 		Limits:       daemon.Limits{Walls: c.Int("max-walls"), Memory: memory, EventRate: c.Int("max-event-rate")},
+		Proxy:        via,
+		NoProxy:      c.String("no-proxy"),
 		Sandboxed:    os.Getenv("AGENTWALL_DAEMON_SANDBOXED") == "1",
 		Log:          c.App.ErrWriter,
 	})

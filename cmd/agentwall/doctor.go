@@ -12,7 +12,7 @@ func doctorCommand() *cli.Command {
 		Name:  "doctor",
 		Usage: "say what this machine supports, and how to mend the rest",
 		Description: `Checks the kernel, cgroup2, your privilege, the daemon, the resolver, Landlock and your policy, and
-starts a trial wall if that needs no password. It sends nothing over the network.
+starts a trial wall if that needs no password. It contacts nothing but your proxy, if you have one.
 
 Exits 0 if you can start a wall, and 1 if not.
 

@@ -46,7 +46,7 @@ Examples:
 
 // wallFlags are the flags of every command that raises a wall.
 func wallFlags() []cli.Flag {
-	return []cli.Flag{
+	return append([]cli.Flag{
 		&cli.StringFlag{Name: "name", Usage: "call the wall `WALL`, not w1, w2…"},
 		&cli.BoolFlag{Name: "audit", Usage: "report what no rule covers, and let it through"},
 		&cli.StringFlag{Name: "learn", Usage: "audit, and write the rules that the run needed to the new `FILE`"},
@@ -63,7 +63,7 @@ func wallFlags() []cli.Flag {
 		&cli.DurationFlag{Name: "pin-grace", Value: control.DefaultPinGrace, Usage: "keep a name's addresses open for `DURATION` past their TTL"},
 		&cli.BoolFlag{Name: "fail-on-deny", Usage: "exit 123 in place of 0 if anything was denied or refused"},
 		&cli.BoolFlag{Name: "quiet", Aliases: []string{"q"}, Usage: "print only errors and questions"},
-	}
+	}, proxyFlags()...)
 }
 
 // wallOptions reads wallFlags.
@@ -85,10 +85,11 @@ func wallOptions(c *cli.Context) (client.Options, error) {
 		PinGrace:   c.Duration("pin-grace"),
 		FailOnDeny: c.Bool("fail-on-deny"),
 		Quiet:      c.Bool("quiet"),
+		Proxy:      proxyOptions(c),
 		Stderr:     c.App.ErrWriter,
 	}
 	// An unset shell variable must not pass for a choice: sh would take a blank approver for a yes.
-	for _, name := range []string{"name", "user", "learn", "events", "summary", "pcap", "webhook", "approver"} {
+	for _, name := range []string{"name", "user", "learn", "events", "summary", "pcap", "webhook", "proxy", "proxy-credentials", "approver"} {
 		if c.IsSet(name) && strings.TrimSpace(c.String(name)) == "" {
 			return options, &failure.Error{Message: "--" + name + " is empty", Hint: "give it a value, or leave it out"}
 		}

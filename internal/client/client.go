@@ -42,6 +42,8 @@ type Options struct {
 	// The files and the URL that record the run. Each may be empty.
 	Events, Summary, Pcap, Learn, Webhook string
 
+	Proxy ProxyOptions
+
 	NoRecord bool // leave the run out of the user's history
 
 	Approver   string // a shell command
@@ -75,6 +77,7 @@ type run struct {
 	sources *sources
 	tty     *terminal.Terminal
 	request *request
+	proxy   proxyChoice
 
 	protected []protectedFile
 	notes     fileNotes
@@ -178,8 +181,11 @@ func (r *run) setUp(ctx context.Context, caught <-chan struct{}) (err error) {
 	if r.sources, err = readSources(r.Policy, home()); err != nil {
 		return err
 	}
+	if err := r.readProxyFlags(); err != nil {
+		return err
+	}
 	<-caught
-	if r.records, err = openRecords(&r.Options, &r.files); err != nil {
+	if r.records, err = openRecords(&r.Options, &r.files, r.proxy.given); err != nil {
 		return err
 	}
 	if err := r.files.spare(r.sources.Files); err != nil {

@@ -9,6 +9,7 @@ import (
 	"agentwall/internal/control"
 	"agentwall/internal/failure"
 	"agentwall/internal/pace"
+	"agentwall/internal/proxy"
 	"agentwall/internal/report"
 	"agentwall/internal/report/packet"
 	"agentwall/internal/textenc"
@@ -31,10 +32,10 @@ type records struct {
 }
 
 // openRecords fails before anything has been written.
-func openRecords(options *Options, files *outputs) (r *records, err error) {
+func openRecords(options *Options, files *outputs, via *proxy.Proxy) (r *records, err error) {
 	r = &records{options: options}
 	if options.Webhook != "" {
-		if r.webhook, err = report.Webhook(options.Webhook); err != nil {
+		if r.webhook, err = report.Webhook(options.Webhook, via.ForTransport(options.Proxy.Direct)); err != nil {
 			return nil, &failure.Error{Message: "--webhook: " + err.Error(), Hint: "give it a whole URL, such as https://chat.example.com/hooks/TOKEN"}
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -95,14 +94,14 @@ func (r *run) compose() (err error) {
 	if n := r.Network; n != nil {
 		q.start.Network = &control.Network{Namespace: q.add(n.Namespace), ResolvConf: n.ResolvConf, Hosts: n.Hosts}
 	}
+	if err := r.chooseProxy(q, rules); err != nil {
+		return err
+	}
 	if r.Command == nil {
 		return nil
 	}
-	if err := r.addRoots(q, r.Gate || rules.GatesTLS(), rules.Confines()); err != nil {
+	if err := r.addRoots(q, q.start.Gate || rules.GatesTLS(), rules.Confines()); err != nil {
 		return err
-	}
-	if names := proxyVariables(); names != "" {
-		r.console.warn(names + " set: the wall sees the proxy and not what is asked of it, and blocks the proxy unless a rule allows it")
 	}
 
 	dir, err := os.Getwd()
@@ -139,6 +138,9 @@ func (r *run) compose() (err error) {
 		return err
 	}
 	q.configureGit(rules, environ)
+	if err := r.keepProxyCredentials(q); err != nil {
+		return err
+	}
 	if err := r.protect(q); err != nil {
 		return err
 	}
@@ -151,23 +153,6 @@ func deniesSocket(rules *policy.Policy, path string) bool {
 		return true
 	}
 	return rules.Socket(path).Reason == policy.DeniedByRule
-}
-
-// proxyVariables names the proxy variables that are set, as the subject of a sentence.
-func proxyVariables() string {
-	var names []string
-	for _, name := range []string{"HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"} {
-		if os.Getenv(name) != "" {
-			names = append(names, name)
-		}
-	}
-	switch len(names) {
-	case 0:
-		return ""
-	case 1:
-		return names[0] + " is"
-	}
-	return strings.Join(names, ", ") + " are"
 }
 
 func toBytes(texts []string) [][]byte {

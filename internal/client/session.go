@@ -28,6 +28,9 @@ func (r *run) begin(m control.Message) (err error) {
 	for _, warning := range m.Started.Warnings {
 		r.console.warn(warning)
 	}
+	if m.Started.Proxy != "" {
+		r.console.note("what is allowed goes by the daemon's proxy, " + m.Started.Proxy)
+	}
 	r.notes.begin(m.Started, r.Command, r.console)
 	if r.Ready != nil {
 		r.Ready()

@@ -92,7 +92,7 @@ func (c *Conn) File() (*os.File, error) { return c.sock.File() }
 
 // Send writes m whole. The caller keeps m.Files, whose flags are left as they are.
 func (c *Conn) Send(m Message) error {
-	m.Version = Version
+	m.Version = m.version()
 	body, err := json.Marshal(m)
 	if err != nil {
 		return fmt.Errorf("encode control message: %w", err)

@@ -169,7 +169,7 @@ func TestLengthAloneAllocatesLittle(t *testing.T) {
 }
 
 func TestVersions(t *testing.T) {
-	_, err := decode([]byte(`{"start":"another shape","version":2}`), 0)
+	_, err := decode([]byte(`{"start":"another shape","version":3}`), 0)
 	if refused, ok := errors.AsType[*failure.Error](err); !ok || refused.Hint == "" {
 		t.Errorf("a newer version gives %v", err)
 	}
@@ -259,7 +259,7 @@ func FuzzReceive(f *testing.F) {
 	f.Add(frame(`{"version":1,"stop":{}}`, 0))
 	f.Add(frame(`{"version":1,"event":{"time":"2026-01-02T15:04:05Z","type":"deny","addr":"192.0.2.7"}}`, 0))
 	f.Add(frame(`{"version":1,"start":{"policy":[{"name":"a","data":"YQ=="}],"command":{"protected":[{"file":0}]}}}`, 0))
-	f.Add(frame(`{"version":2}`, 1))
+	f.Add(frame(`{"version":3}`, 1))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		a, b := pair(t)
 		go func() {
@@ -271,7 +271,7 @@ func FuzzReceive(f *testing.F) {
 			if err != nil {
 				return
 			}
-			if m.Version != Version || m.kinds() > 1 || len(m.Files)+len(m.fileIndexes()) > 0 {
+			if m.Version < 1 || m.Version > Version || m.kinds() > 1 || len(m.Files)+len(m.fileIndexes()) > 0 {
 				t.Fatalf("accepted %+v", m)
 			}
 			if _, err := json.Marshal(m); err != nil && m.Event != nil {

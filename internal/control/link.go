@@ -29,6 +29,8 @@ type Terms struct {
 	Ceiling      *Source `json:"ceiling,omitempty"` // nil: there is none
 	CeilingAudit bool    `json:"ceiling_audit,omitempty"`
 	EventRate    int     `json:"event_rate,omitempty"`
+	// Proxy counts only for a wall that is starting.
+	Proxy *Proxy `json:"proxy,omitempty"`
 	// Link is the socket at which this daemon, and the next, can be found again.
 	Link string `json:"link"`
 }

@@ -12,9 +12,9 @@ import (
 	"agentwall/internal/traffic"
 )
 
-// Version is the protocol's version. New fields and kinds of message do not change it, unless a peer that
-// ignored them would leave a wall weaker than was asked for.
-const Version = 1
+// Version is the newest version of the protocol. New fields and kinds of message do not change it, unless a peer that
+// ignored them would leave a wall weaker than was asked for. A frame bears the oldest version that can serve it.
+const Version = 2
 
 // Release is the program's own version, as --version prints it. The main package sets it before any command runs.
 var Release string
@@ -95,6 +95,8 @@ type Start struct {
 	Secrets []Secret `json:"secrets,omitempty"`
 	// Stores says which of those roots each tool trusts.
 	Stores []RootStore `json:"stores,omitempty"`
+
+	Proxy *Proxy `json:"proxy,omitempty"`
 
 	// PolicyFile is where the owner's commands save a rule. The supervisor only repeats it in Status.
 	PolicyFile string `json:"policy_file,omitempty"`
@@ -201,6 +203,7 @@ type Started struct {
 	Wall     string   `json:"wall"`
 	PID      int      `json:"pid,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
+	Proxy    string   `json:"proxy,omitempty"` // the daemon's, if the wall uses it
 
 	Confined *Confinement `json:"confined,omitempty"`
 	Unset    []string     `json:"unset,omitempty"` // the variables that the command went without
@@ -277,10 +280,11 @@ type Arm struct {
 
 // A Reply says that a request succeeded, with whatever it asked for.
 type Reply struct {
-	Status  *Status    `json:"status,omitempty"`
-	Pending []Question `json:"pending,omitempty"`
-	Release string     `json:"release,omitempty"`
-	Root    []byte     `json:"root,omitempty"` // with a container's Status: the gate's root, in PEM
+	Status  *Status     `json:"status,omitempty"`
+	Pending []Question  `json:"pending,omitempty"`
+	Release string      `json:"release,omitempty"`
+	Root    []byte      `json:"root,omitempty"`  // with a container's Status: the gate's root, in PEM
+	Proxy   *ProxyCheck `json:"proxy,omitempty"` // after About
 	// After Change and Reload: the difference in normal form, and the number of connections that it cut.
 	Added    []string `json:"added,omitempty"`
 	Removed  []string `json:"removed,omitempty"`

@@ -25,6 +25,7 @@ import (
 	"agentwall/internal/control"
 	"agentwall/internal/failure"
 	"agentwall/internal/linux/rundir"
+	"agentwall/internal/proxy"
 )
 
 // DefaultCeiling is where the ceiling is read from unless Config says otherwise.
@@ -40,6 +41,8 @@ type Config struct {
 	Webhook      string // a URL, or empty
 	Metrics      string // an address to listen on, or empty
 	Limits       Limits
+	Proxy        *proxy.Proxy // for every wall that it starts, and its webhook; may be nil
+	NoProxy      string
 	// Sandboxed says that the daemon has a mount namespace of its own. Callers are then compared with PID 1, and
 	// supervisors start in PID 1's.
 	Sandboxed bool
@@ -82,6 +85,9 @@ func Run(ctx context.Context, config Config) error {
 	d.terms = control.Terms{
 		Serial: 1, Ceiling: ceiling, CeilingAudit: config.CeilingAudit, EventRate: config.Limits.EventRate,
 		Link: sockets.links.Addr().String(),
+	}
+	if config.Proxy != nil {
+		d.terms.Proxy = &control.Proxy{URL: config.Proxy.URL().String(), Given: true, Direct: config.NoProxy}
 	}
 	sinks, err := openSinks(config)
 	if err != nil {

@@ -60,7 +60,7 @@ func openSinks(config Config) ([]events.Sink, error) {
 		sinks = append(sinks, file)
 	}
 	if config.Webhook != "" {
-		webhook, err := report.Webhook(config.Webhook)
+		webhook, err := report.Webhook(config.Webhook, config.Proxy.ForTransport(config.NoProxy))
 		if err != nil {
 			return nil, err
 		}

@@ -69,6 +69,9 @@ func (e *Enforcer) mayChange(old, next *Rules) error {
 			Hint:    "programs read their roots at launch: start the wall with --gate",
 		}
 	}
+	if err := e.detour.Under(next.binding()); err != nil {
+		return err
+	}
 	if err := mayChangeFiles(old, next); err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/enforcer/detour"
 	"agentwall/internal/enforcer/dnswatch"
 	"agentwall/internal/enforcer/pins"
 	"agentwall/internal/failure"
@@ -35,6 +36,7 @@ type Config struct {
 	// Start has the policy's text and the run's flags. Only its flags are read after Attach.
 	Start   *control.Start
 	Ceiling control.Ceiling
+	Proxy   *control.Proxy // the daemon's, or nil
 	// MaxPolicyBytes limits the text of the policy, live rules included. Zero is no limit.
 	MaxPolicyBytes int
 	// Sealed is loader.Config's: the cgroup's sockets were all made behind the hooks.
@@ -76,6 +78,7 @@ type Enforcer struct {
 	hooks    *loader.Hooks
 	pins     *pins.Table
 	watcher  *dnswatch.Watcher
+	detour   *detour.Detour
 	gate     *gate.Gate
 	budgets  *budgets
 	reporter *reporter
@@ -131,13 +134,16 @@ func (e *Enforcer) Attach(subject Subject, log Log) (err error) {
 		return err
 	}
 	e.pins = pins.New(pins.Config{
-		Kernel: e.hooks, Grace: start.PinGrace, Now: loader.Now, Own: e.ownAddrs.has, Apart: start.Learn,
+		Kernel: kernel{e.hooks, e}, Grace: start.PinGrace, Now: loader.Now, Own: e.ownAddrs.has, Apart: start.Learn,
 		Resolve: names{e}.resolveAllowed, Short: func(name string) []string { return e.watcher.Short(name) },
 	})
 	e.watcher, err = dnswatch.New(dnswatch.Config{
 		Policy: names{e}, Sender: e.querySender, Resolver: subject.Resolver, HostsChanges: dnswatch.Changes(subject.Resolver.Hosts.Path),
 	})
 	if err != nil {
+		return err
+	}
+	if err := e.planDetour(); err != nil {
 		return err
 	}
 	if err := e.enforce(e.Rules()); err != nil {
@@ -160,7 +166,7 @@ func (e *Enforcer) querySender(network string, local, remote netip.AddrPort, id 
 
 // Serve starts on what the wall's processes send: DNS queries, gated connections and the kernel's reports.
 func (e *Enforcer) Serve(approvals *approval.Queue) {
-	e.gate = gate.New(gate.Config{Wall: gateway{e}, Authority: e.subject.Authority, Roots: e.subject.Roots, Approvals: approvals, Vault: e.subject.Vault, Outside: e.hooks.AcceptedOutside, Meter: e.gateMeter()})
+	e.gate = gate.New(gate.Config{Wall: gateway{e}, Authority: e.subject.Authority, Roots: e.subject.Roots, Approvals: approvals, Vault: e.subject.Vault, Outside: e.hooks.AcceptedOutside, Meter: e.gateMeter(), Dial: e.detour.Dialer()})
 	services := e.hooks.Services()
 	for _, conn := range services.WatcherUDP {
 		go e.watcher.ServeUDP(conn)

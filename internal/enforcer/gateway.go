@@ -18,7 +18,7 @@ func (g gateway) Caller(local, remote netip.AddrPort) (gate.Caller, bool) {
 		return gate.Caller{}, false
 	}
 	asked := netip.AddrPortFrom(sender.Asked.Addr().Unmap(), sender.Asked.Port())
-	return gate.Caller{Process: g.reporter.processes.of(sender.Process), Asked: asked, Routes: g.pins.Routes(asked, sender.PID)}, true
+	return g.callerOf(g.reporter.processes.of(sender.Process), asked), true
 }
 
 func (g gateway) Policy() *policy.Policy { return g.policy() }
@@ -31,7 +31,7 @@ func (g gateway) LookUp(ctx context.Context, name string) (opened []netip.Addr) 
 	}
 	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
 	defer cancel()
-	addrs, ttl, err := g.watcher.Resolve(ctx, name)
+	addrs, ttl, err := names(g).addresses(ctx, name)
 	if err != nil {
 		return nil
 	}

@@ -17,6 +17,13 @@ const resolveTimeout = 10 * time.Second
 type names struct{ *Enforcer }
 
 func (n names) Admit(q dnswatch.Query) dnswatch.Admission {
+	if shown := n.detour.Shown(q.Name); shown != nil && !n.Allowed(q.Name) {
+		return dnswatch.Admission{Local: shown} // a proxy's name, at which the gate answers
+	}
+	return n.admit(q)
+}
+
+func (n names) admit(q dnswatch.Query) dnswatch.Admission {
 	p, name := n.policy(), q.Name
 	decision := p.Lookup(name)
 	if q.Alias != "" {
@@ -59,7 +66,7 @@ func (n names) Outage(name string, from events.Process, cause error) {
 }
 
 func (n names) Pin(name string, addrs []netip.Addr, ttl time.Duration, from events.Process) ([]netip.Addr, error) {
-	shown, refused, err := n.pins.Add(name, addrs, ttl, from.PID)
+	shown, refused, err := n.pins.Add(name, n.withoutBorrowed(name, addrs), ttl, from.PID)
 	if err != nil {
 		n.reporter.deny(events.Event{Proto: "dns", Host: name, Detail: err.Error()}, from, policy.Decision{Reason: reasonTableFull})
 		return nil, err
@@ -83,7 +90,7 @@ func (n names) Hosts(hosts *dnswatch.Hosts) {
 
 // resolve pins a name that the client has not looked up upstream itself.
 func (n names) resolve(ctx context.Context, name string) error {
-	addrs, ttl, err := n.watcher.Resolve(ctx, name)
+	addrs, ttl, err := n.addresses(ctx, name)
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/enforcer/detour"
 	"agentwall/loader"
 	"agentwall/policy"
 )
@@ -64,6 +65,7 @@ func (e *Enforcer) attempt(r loader.Report) attempt {
 type reporter struct {
 	log       Log
 	budgets   *budgets
+	detour    *detour.Detour
 	processes processNames
 }
 
@@ -78,6 +80,7 @@ func (r *reporter) deny(e events.Event, from events.Process, d policy.Decision) 
 }
 
 func (r *reporter) add(e events.Event, from events.Process) {
+	fitToProxy(&e, r.detour)
 	from = r.processes.of(from)
 	e.PID, e.Comm, e.Count = from.PID, from.Comm, max(e.Count, 1)
 	if e.Type == events.Deny && e.Reason == string(policy.NotAllowed) {

@@ -3,6 +3,7 @@ package gate
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -32,7 +33,8 @@ type conn struct {
 	gate   *Gate
 	caller Caller
 	tcp    *net.TCPConn
-	in     *bufio.Reader   // reads tcp
+	stream net.Conn        // tcp, or the TLS over it of a client that takes the gate for an https:// proxy
+	in     *bufio.Reader   // reads stream
 	ctx    context.Context // cancelling it closes tcp
 	cut    context.CancelCauseFunc
 
@@ -59,25 +61,37 @@ func (g *Gate) serveConn(tcp *net.TCPConn) {
 	if !ok {
 		return
 	}
-	c := &conn{gate: g, caller: caller, tcp: tcp, in: bufio.NewReader(tcp), scheme: "http", unlisted: caller.Routes.Unlisted()}
+	c := &conn{gate: g, caller: caller, tcp: tcp, stream: tcp, in: bufio.NewReader(tcp), scheme: "http", unlisted: caller.Routes.Unlisted()}
 	c.ctx, c.cut = context.WithCancelCause(g.ctx)
 	defer c.cut(nil)
 	defer context.AfterFunc(c.ctx, c.reset)()
 
-	kind := c.sniff(g.silence)
+	if caller.Reach != nil {
+		c.serveAsProxy()
+	} else {
+		c.serveStream()
+	}
+}
+
+// soleName returns the name that has the dialled address to itself, or "".
+func (c *conn) soleName() string { return cmp.Or(c.unlisted, c.caller.Proxied) }
+
+// serveStream serves whatever protocol the client speaks.
+func (c *conn) serveStream() {
+	kind := c.sniff(c.gate.silence)
 	if kind == protoNone {
 		if c.awaitServer() {
 			return
 		}
-		kind = c.sniff(g.headTimeout)
+		kind = c.sniff(c.gate.headTimeout)
 	}
 	switch kind {
 	case protoTLS:
 		c.serveTLS()
 	case protoHTTP1:
-		c.serveHTTP1(tcp, c.in)
+		c.serveHTTP1(c.stream, c.in)
 	case protoHTTP2:
-		c.serveHTTP2(bufferedConn{tcp, c.in})
+		c.serveHTTP2(bufferedConn{c.stream, c.in})
 	case protoOther:
 		c.serveRaw()
 	}
@@ -104,7 +118,7 @@ func (c *conn) sniff(wait time.Duration) protocol {
 	} else if err != nil {
 		return protoEnded
 	}
-	if c.unlisted == "" {
+	if c.soleName() == "" {
 		c.readWithin(c.gate.headTimeout)
 	} else {
 		c.readWithin(bareWord)

@@ -19,6 +19,7 @@ import (
 	"agentwall/events"
 	"agentwall/internal/gate/approval"
 	"agentwall/internal/gate/inspect"
+	"agentwall/internal/gate/refusal"
 	"agentwall/internal/gate/secrets"
 	"agentwall/internal/gate/trust"
 	"agentwall/internal/gate/upstream"
@@ -39,6 +40,11 @@ type Caller struct {
 	events.Process
 	Asked  netip.AddrPort // what it dialled, which may be a synthetic address
 	Routes Routes
+	// Proxied is the name that Asked stands for, if that name goes by a company's proxy. No other shares the address.
+	Proxied string
+	// Reach is set if what it dialled is that proxy. It returns the caller as it would be had it dialled a host itself,
+	// or a refusal, which it has reported.
+	Reach func(ctx context.Context, host string, port uint16) (Caller, *refusal.Error)
 }
 
 // Routes says where one connection may be sent on to. *pins.Routes is one, and has the contracts in full.
@@ -81,7 +87,8 @@ type Config struct {
 	Vault     *secrets.Vault
 	// Outside reports whether a loopback connection of the gate's was accepted outside the wall. Nil says that none is.
 	Outside func(local, remote netip.AddrPort) bool
-	Meter   Meter // may be nil
+	Meter   Meter           // may be nil
+	Dial    upstream.Dialer // nil unless the wall uses a company's proxy
 }
 
 // A Gate serves the redirected connections of one wall. It is safe for concurrent use.
@@ -106,6 +113,7 @@ type Gate struct {
 	http2     func() *http2Server
 	origins   *upstream.Origins
 	dial      upstream.Dialer
+	proxying  bool // dial may go by a company's proxy
 	facts     atomic.Pointer[facts]
 	flows     flowSet
 	names     nameSet
@@ -125,6 +133,10 @@ type Gate struct {
 
 // New returns a gate. It does no work until a connection arrives.
 func New(config Config) *Gate {
+	proxying := config.Dial != nil
+	if !proxying {
+		config.Dial = upstream.Direct
+	}
 	g := &Gate{
 		wall:        config.Wall,
 		authority:   config.Authority,
@@ -134,8 +146,9 @@ func New(config Config) *Gate {
 		meter:       config.Meter,
 		connections: make(chan struct{}, connectionLimit()),
 		requests:    make(chan struct{}, maxRequests),
-		origins:     upstream.New(upstream.Direct, config.Roots),
-		dial:        upstream.Direct,
+		origins:     upstream.New(config.Dial, config.Roots),
+		dial:        config.Dial,
+		proxying:    proxying,
 		spooled:     quota{limit: maxSpooled},
 		replayed:    quota{limit: maxReplays},
 		pushHeads:   quota{limit: maxPushHeads},

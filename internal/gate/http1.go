@@ -36,33 +36,44 @@ func (c *conn) serveHTTP1(stream net.Conn, in *bufio.Reader) {
 	c.link = c.gate.origins.NewLink(false)
 	defer c.link.Close()
 	for {
-		c.readWithin(idleTimeout)
-		if _, err := in.Peek(1); err != nil || c.ctx.Err() != nil {
-			return
-		}
-		c.readWithin(c.gate.headTimeout)
-		r, old, err := readRequest(in)
-		c.readWithin(0)
-		why, refused := errors.AsType[*refusal.Error](err)
-		if err != nil && !refused {
-			return
-		}
-		if old && r.authority == "" {
-			r.authority = netip.AddrPortFrom(c.caller.Asked.Addr().WithZone(""), c.caller.Asked.Port()).String()
-		}
-		client := &http1Client{conn: c, stream: stream, in: in, old: old, isHead: r.method == http.MethodHead, gone: make(chan struct{})}
-		client.last = old || refused || httpguts.HeaderValuesContainsToken(r.header["Connection"], "close")
-		if !refused {
-			client.attachBody(r)
-		}
-		c.serve(c.ctx, client, r, why)
-		if !client.finish() {
-			if !client.whole {
-				c.linger(stream)
-			}
+		if r, old, why := c.nextRequest(in); r == nil || !c.serveRequest(stream, in, r, old, why) {
 			return
 		}
 	}
+}
+
+// nextRequest waits for a head. The request is nil if none comes, and why is set if its form is at fault.
+func (c *conn) nextRequest(in *bufio.Reader) (r *request, old bool, why *refusal.Error) {
+	c.readWithin(idleTimeout)
+	if _, err := in.Peek(1); err != nil || c.ctx.Err() != nil {
+		return nil, false, nil
+	}
+	c.readWithin(c.gate.headTimeout)
+	r, old, err := readRequest(in)
+	c.readWithin(0)
+	why, refused := errors.AsType[*refusal.Error](err)
+	if err != nil && !refused {
+		return nil, false, nil
+	}
+	return r, old, why
+}
+
+// serveRequest serves what nextRequest returned, and reports whether another request may follow.
+func (c *conn) serveRequest(stream net.Conn, in *bufio.Reader, r *request, old bool, why *refusal.Error) bool {
+	if old && r.authority == "" {
+		r.authority = netip.AddrPortFrom(c.caller.Asked.Addr().WithZone(""), c.caller.Asked.Port()).String()
+	}
+	client := &http1Client{conn: c, stream: stream, in: in, old: old, isHead: r.method == http.MethodHead, gone: make(chan struct{})}
+	client.last = old || why != nil || httpguts.HeaderValuesContainsToken(r.header["Connection"], "close")
+	if why == nil {
+		client.attachBody(r)
+	}
+	c.serve(c.ctx, client, r, why)
+	more := client.finish()
+	if !more && !client.whole {
+		c.linger(stream)
+	}
+	return more
 }
 
 // readRequest reads a head, as http1.ReadHead does, and reports whether it is HTTP/1.0.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -30,7 +31,9 @@ const (
 type obstacle struct{ reason, cause, remedy string }
 
 func (x *exchange) upstreamOrigin() upstream.Origin {
-	return upstream.Origin{Scheme: x.conn.scheme, Host: x.named, Port: x.conn.caller.Asked.Port()}
+	// A proxy would drop an upgrade, and might answer the others itself, with the request and its own credentials.
+	opaque := x.header["Upgrade"] != nil || x.header["Max-Forwards"] != nil || strings.EqualFold(x.method, http.MethodTrace) || x.target == "*"
+	return upstream.Origin{Scheme: x.conn.scheme, Host: x.named, Port: x.conn.caller.Asked.Port(), Opaque: opaque && x.conn.scheme == "http" && x.gate.proxying}
 }
 
 // ungate is the way round any obstacle in TLS.
@@ -83,6 +86,10 @@ func isTimeout(err error) bool {
 
 // fail answers a request whose origin failed. sent says whether the origin may have acted on it.
 func (x *exchange) fail(err error, sent bool) {
+	if reason := x.conn.reportProxy(x.event(events.Deny), err); reason != "" {
+		x.answer(http.StatusBadGateway, errorHeader, string(reason), fmt.Sprintf("agentwall allowed %s, but %v.\n", x.subject(), err))
+		return
+	}
 	kind, cause, advice := originUnreachable, "the server could not be reached", "The request was not sent.\n"
 	switch {
 	case sent:

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,10 +26,10 @@ func (c *conn) serveRaw() {
 	addrs := c.rawRoute()
 	if len(addrs) > 0 {
 		c.reportRaw(judged, addrs[0])
-		c.relay(judged, c.dialRelay(c.unlisted, addrs), c.in, c.stillRaw)
+		c.relay(judged, c.dialRelay(c.soleName(), addrs), c.in, c.stillRaw)
 		return
 	}
-	dial := policy.Dial{Proto: policy.TCP, Host: c.unlisted, Port: c.caller.Asked.Port()}
+	dial := policy.Dial{Proto: policy.TCP, Host: c.soleName(), Port: c.caller.Asked.Port()}
 	if dial.Host == "" {
 		dial.Addr = c.caller.Asked.Addr()
 	}
@@ -65,26 +66,30 @@ func (c *conn) awaitServer() bool {
 		}
 		return hopeless
 	}
-	origin := c.dialRelay(c.unlisted, addrs)
+	origin := c.dialRelay(c.soleName(), addrs)
 	if origin == nil {
 		c.reset()
 		return true
 	}
 	defer origin.Close()
 	client := socket.StartWatch(c.tcp, unix.POLLIN, make(chan struct{}))
-	server := socket.StartWatch(origin, unix.POLLIN, make(chan struct{}))
+	heard := make(chan error, 1)
+	go func() { heard <- origin.await() }()
+	var err error
 	spoke := false
 	select {
 	case <-client.Done:
-	case <-server.Fired:
+		_ = origin.SetReadDeadline(time.Now())
+		<-heard
+		_ = origin.SetReadDeadline(time.Time{})
+	case err = <-heard:
 		spoke = true
 	}
 	client.Stop()
-	server.Stop()
 	if !spoke && c.sniff(c.gate.headTimeout) != protoOther {
 		return false
 	}
-	if spoke && socket.Unread(origin) == 0 {
+	if err != nil {
 		return true // the server closed a connection on which nothing was said
 	}
 	c.reportRaw(judged, addrs[0])
@@ -101,11 +106,11 @@ func (c *conn) mayServeUnlisted() bool {
 
 // reportRaw records a relay of any bytes. The wall has allowed it, maybe under a name that the gate does not know.
 func (c *conn) reportRaw(p *policy.Policy, addr netip.Addr) {
-	d := p.Connect(policy.Dial{Proto: policy.TCP, Host: c.unlisted, Addr: addr, Port: c.caller.Asked.Port()})
+	d := p.Connect(policy.Dial{Proto: policy.TCP, Host: c.soleName(), Addr: addr, Port: c.caller.Asked.Port()})
 	if d.Action == policy.Deny {
 		d = policy.Decision{}
 	}
-	c.reportRelay("tcp", c.unlisted, addr, d)
+	c.reportRelay("tcp", c.soleName(), addr, d)
 }
 
 func (c *conn) reportRelay(proto, host string, addr netip.Addr, d policy.Decision) {
@@ -130,22 +135,47 @@ func (c *conn) stillRaw(p *policy.Policy, addr netip.Addr) bool {
 	return slices.Contains(c.caller.Routes.Raw(p), addr)
 }
 
+// A relayConn is the origin's side of a relay.
+type relayConn struct {
+	net.Conn
+	addr  netip.Addr // by which the policy judges it
+	early []byte     // what await has read
+}
+
+// await returns once the origin has spoken.
+func (r *relayConn) await() error {
+	first := make([]byte, 1)
+	n, err := r.Conn.Read(first)
+	if r.early = first[:n]; n > 0 {
+		return nil
+	}
+	return err
+}
+
 // dialRelay returns nil if no address answers. The client's reset then says so.
-func (c *conn) dialRelay(host string, addrs []netip.Addr) *net.TCPConn {
-	origin, _, _ := c.gate.dial(c.ctx, upstream.Destination{Host: host, Port: c.caller.Asked.Port(), Addrs: addrs})
-	return origin
+func (c *conn) dialRelay(host string, addrs []netip.Addr) *relayConn {
+	origin, addr, err := c.gate.dial(c.ctx, upstream.Destination{Host: host, Port: c.caller.Asked.Port(), Addrs: addrs})
+	if err != nil {
+		c.reportProxy(c.event(events.Deny, "tcp", host), err)
+		return nil
+	}
+	return &relayConn{Conn: origin, addr: addr}
 }
 
 // relay joins the client, read through from, to the origin until both have finished or the policy forbids it.
-func (c *conn) relay(judged *policy.Policy, origin *net.TCPConn, from io.Reader, allowed func(*policy.Policy, netip.Addr) bool) {
+func (c *conn) relay(judged *policy.Policy, origin *relayConn, from io.Reader, allowed func(*policy.Policy, netip.Addr) bool) {
 	if origin == nil {
 		c.reset()
 		return
 	}
 	defer origin.Close()
-	addr := socket.AddrPort(origin.RemoteAddr()).Addr()
-	defer c.gate.track(judged, &flow{cut: c.cut, allowed: func(p *policy.Policy) bool { return allowed(p, addr) }})()
-	c.splice(c.ctx, bufferedConn{c.tcp, from}, origin, c.meter(cmp.Or(c.serverName, c.unlisted)))
+	defer c.gate.track(judged, &flow{cut: c.cut, allowed: func(p *policy.Policy) bool { return allowed(p, origin.addr) }})()
+	counter := c.meter(cmp.Or(c.serverName, c.soleName()))
+	if len(origin.early) > 0 && c.ctx.Err() == nil {
+		n, _ := c.stream.Write(origin.early) // the next write fails too
+		counter.Received.Add(uint64(n))
+	}
+	c.splice(c.ctx, bufferedConn{c.stream, from}, origin.Conn, counter)
 }
 
 // splice copies both ways, passing on each end of input, until both ways have ended, one fails, or ctx is done.

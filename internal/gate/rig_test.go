@@ -226,7 +226,7 @@ func (r *rig) setRules(rules string) {
 }
 
 func (r *rig) Caller(_, _ netip.AddrPort) (Caller, bool) {
-	return Caller{events.Process{PID: 42, Comm: "agent"}, netip.AddrPortFrom(loopback(), r.port), r}, !r.options.stranger
+	return Caller{Process: events.Process{PID: 42, Comm: "agent"}, Asked: netip.AddrPortFrom(loopback(), r.port), Routes: r}, !r.options.stranger
 }
 
 func (r *rig) Policy() *policy.Policy { return r.policy.Load() }

@@ -14,8 +14,8 @@ type route struct{ *exchange }
 func (r route) Addrs() []netip.Addr { return r.addrs }
 
 func (r route) LookUp(ctx context.Context) []netip.Addr {
-	if _, err := netip.ParseAddr(r.host); err == nil || len(r.conn.caller.Routes.To(r.host)) == 0 {
-		return nil // the client did not get here by looking the host up
+	if _, err := netip.ParseAddr(r.host); err == nil || r.conn.caller.Proxied != "" || len(r.conn.caller.Routes.To(r.host)) == 0 {
+		return nil // the client did not get here by looking the host up, or the proxy does that
 	}
 	return r.gate.wall.LookUp(ctx, r.host)
 }

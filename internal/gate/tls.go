@@ -109,18 +109,18 @@ func (c *conn) tlsHost() string {
 
 // terminatesTLS reports whether the gate opens this connection. The kernel redirects by address, so a name that needs no
 // gate comes here only because it shares its address with one that does, and a browser would send the neighbour's
-// requests down the same connection. A synthetic address for an unlisted name has no neighbour.
+// requests down the same connection. A synthetic address for an unlisted or proxied name has no neighbour.
 func (c *conn) terminatesTLS() bool {
 	route, p := c.caller.Routes.To(c.tlsHost()), c.gate.wall.Policy()
 	if len(route) == 0 || !c.gate.mayTerminateTLS(p) {
 		return false
 	}
-	return c.unlisted == "" || slices.ContainsFunc(route, func(addr netip.Addr) bool { return c.needsGate(p, addr) })
+	return c.soleName() == "" || slices.ContainsFunc(route, func(addr netip.Addr) bool { return c.needsGate(p, addr) })
 }
 
 func (c *conn) serveTLS() {
 	c.scheme = "https"
-	c.batch = &socket.BatchConn{Conn: c.tcp}
+	c.batch = &socket.BatchConn{Conn: c.stream}
 	under := &helloConn{Conn: c.batch, conn: c}
 	stream := tls.Server(under, c.gate.serverTLS)
 	c.readWithin(c.gate.headTimeout)
@@ -147,6 +147,13 @@ func (c *conn) serveTLS() {
 func (c *conn) relayTLS(from io.Reader) {
 	p := c.gate.wall.Policy()
 	route := c.caller.Routes.To(c.tlsHost())
+	if len(route) == 0 && c.caller.Proxied != "" {
+		if raw := c.caller.Routes.Raw(p); len(raw) > 0 { // any bytes may go there, so any server name may
+			c.reportRaw(p, raw[0])
+			c.relay(p, c.dialRelay(c.soleName(), raw), from, c.stillRaw)
+			return
+		}
+	}
 	if len(route) == 0 && !c.gate.mayTerminateTLS(p) {
 		route = c.caller.Routes.Raw(p) // no gated name is at this address, for another name to be a way round
 	}
@@ -171,13 +178,13 @@ func (c *conn) relayTLS(from io.Reader) {
 		c.gate.reportDecision(c.event(events.Deny, "tls", c.serverName), decision)
 		const accessDenied = "\x15\x03\x03\x00\x02\x02\x31" // a fatal alert
 		_ = c.tcp.SetWriteDeadline(time.Now().Add(time.Second))
-		_, _ = io.WriteString(c.tcp, accessDenied)
-		c.linger(c.tcp)
+		_, _ = io.WriteString(c.stream, accessDenied)
+		c.linger(c.stream)
 		return
 	}
 	c.reportRelay("tls", c.knownName(), addrs[0], decision)
 	c.relay(p, c.dialRelay(c.serverName, addrs), from, func(p *policy.Policy, addr netip.Addr) bool {
-		newNeighbour := c.unlisted == "" && c.gate.mayTerminateTLS(p)
+		newNeighbour := c.soleName() == "" && c.gate.mayTerminateTLS(p)
 		return !newNeighbour && c.judgeTLS(p, addr).Action == policy.Allow
 	})
 }

@@ -186,6 +186,12 @@ func why(reason string) string {
 		return "a process outside the wall called it"
 	case "dns_failure":
 		return "the name is allowed, but the machine's name servers failed"
+	case "proxy_refused":
+		return "it is allowed, but the proxy refused"
+	case "proxy_failed":
+		return "it is allowed, but the proxy failed"
+	case "proxy_udp":
+		return "UDP cannot go by the proxy"
 	case "late_socket":
 		return "a server outside the wall listens on a socket within its reach, which is a way out"
 	case "table_full":

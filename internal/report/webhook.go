@@ -33,13 +33,13 @@ const (
 // waits. What does not fit its queue, or is still refused after a few tries, is counted in the next message. Close
 // spends at most a second and a half on what is left, and says how much never arrived.
 //
-// The URL is a secret: errors name only its host.
-func Webhook(rawURL string) (events.Sink, error) {
+// The URL is a secret: errors name only its host. proxy is as in http.Transport.
+func Webhook(rawURL string, proxy func(*http.Request) (*url.URL, error)) (events.Sink, error) {
 	target, err := url.Parse(rawURL)
 	if err != nil || target.Scheme != "https" && target.Scheme != "http" || target.Hostname() == "" {
 		return nil, errors.New("the webhook's URL is not valid: it should look like https://chat.example.com/hooks/KEY")
 	}
-	return newWebhook(target, &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, IdleConnTimeout: time.Minute}), nil
+	return newWebhook(target, &http.Transport{Proxy: proxy, ForceAttemptHTTP2: true, IdleConnTimeout: time.Minute}), nil
 }
 
 type webhook struct {

@@ -83,13 +83,13 @@ func webhookKeepsAgentTextInert(t *testing.T) {
 
 func TestWebhookErrorsKeepTheSecret(t *testing.T) {
 	for _, bad := range []string{"chat.test/SECRET", "ftp://chat.test/SECRET", "https://chat.test/SECRET%zz", "https:///SECRET"} {
-		if _, err := Webhook(bad); err == nil || strings.Contains(err.Error(), "SECRET") {
+		if _, err := Webhook(bad, nil); err == nil || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("%s: %v", bad, err)
 		}
 	}
 	server := httptest.NewServer(nil)
 	server.Close()
-	sink, err := Webhook(strings.Replace(server.URL, "//", "//user:SECRET@", 1) + "/SECRET?SECRET")
+	sink, err := Webhook(strings.Replace(server.URL, "//", "//user:SECRET@", 1)+"/SECRET?SECRET", nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -24,7 +24,7 @@ const startTimeout = 5 * time.Second
 
 // build reads the client's Start and puts up the wall. On an error the command has not run.
 func (s *supervisor) build(conn *control.Conn) (started control.Message, err error) {
-	request, err := receiveStart(conn)
+	request, err := s.receiveStart(conn)
 	if err != nil {
 		return started, err
 	}
@@ -60,6 +60,7 @@ func (s *supervisor) build(conn *control.Conn) (started control.Message, err err
 	if err := s.workload.Start(&s.status, &started); err != nil {
 		return started, err
 	}
+	s.enforcer.DescribeProxy(started.Started)
 	s.sweeping.Go(sweep)
 	if start.Record {
 		s.lastTraffic = s.tellTraffic()
@@ -76,7 +77,7 @@ func (s *supervisor) raise(start *control.Start) (err error) {
 		}
 	}
 	s.enforcer, err = enforcer.New(enforcer.Config{
-		Start: start, Ceiling: s.terms.ceiling, MaxPolicyBytes: s.terms.maxPolicyBytes, Sealed: s.workload.Sealed(), End: s.end,
+		Start: start, Ceiling: s.terms.ceiling, Proxy: s.terms.proxy, MaxPolicyBytes: s.terms.maxPolicyBytes, Sealed: s.workload.Sealed(), End: s.end,
 	})
 	if err != nil {
 		return err
@@ -107,7 +108,7 @@ func sweep() {
 	_ = loader.ReapCgroups(removed)
 }
 
-func receiveStart(conn *control.Conn) (control.Message, error) {
+func (s *supervisor) receiveStart(conn *control.Conn) (control.Message, error) {
 	var request control.Message
 	size, err := conn.Await() // the client may be reading its policy from a slow pipe
 	if err == nil {
@@ -121,7 +122,7 @@ func receiveStart(conn *control.Conn) (control.Message, error) {
 	}
 	switch start := request.Start; {
 	case request.About != nil:
-		err = cmp.Or(conn.Send(control.Message{Reply: &control.Reply{Release: control.Release}}), errors.New("no wall was asked for"))
+		err = cmp.Or(conn.Send(control.Message{Reply: s.terms.about()}), errors.New("no wall was asked for"))
 	case start == nil:
 		err = errors.New("the first message must be a start")
 	case (start.Command == nil) == (start.Cgroup == "" && start.Container == nil):

@@ -70,6 +70,8 @@ func Run(fd, linkFD int) error {
 		t.maxPolicyBytes = maxUserPolicy
 		if t.link, t.ceiling, err = link.Inherit(os.NewFile(uintptr(linkFD), "link")); err != nil {
 			t.caller = func(control.Peer) error { return err } // no ceiling, so no wall, and this way the client hears why
+		} else {
+			t.proxy = t.link.Proxy()
 		}
 	} else {
 		t.link = link.Volunteer()

@@ -31,6 +31,7 @@ const (
 type terms struct {
 	caller         func(control.Peer) error // if set, it must accept the client's identity
 	ceiling        control.Ceiling
+	proxy          *control.Proxy
 	maxPolicyBytes int
 	link           *link.Link // nil on a host with no daemon
 }

@@ -1,5 +1,5 @@
 // Package doctor finds out whether the caller can start a wall on this machine, and says how to mend what is amiss.
-// It sends nothing over the network and never asks for a password.
+// It contacts nothing but a proxy that is set, and never asks for a password.
 package doctor
 
 import (
@@ -60,6 +60,7 @@ func Examine(ctx context.Context, version string) Report {
 		daemon.finding(version),
 	}
 	findings = append(findings, checkResolver(os.DirFS("/"), hidesResolvers)...)
+	findings = append(findings, checkProxy(ctx, daemon.proxy)...)
 	return Report{append(findings, checkLandlock(release, features, abstract, err), checkPolicy())}
 }
 

@@ -26,6 +26,7 @@ const startDaemon = "as root: systemctl enable --now agentwall, from the package
 
 // A daemonAnswer is what came of asking the daemon for its version.
 type daemonAnswer struct {
+	proxy   *control.ProxyCheck
 	path    string
 	dialErr error
 	err     error // it listens, so run would go to it and not to sudo, but it does not serve this caller
@@ -47,7 +48,7 @@ func askDaemon() daemonAnswer {
 	_ = conn.SetDeadline(time.Now().Add(patience))
 	reply, err := conn.Call(control.Message{About: &control.Empty{}})
 	if d.err = err; err == nil {
-		d.version = reply.Release
+		d.version, d.proxy = reply.Release, reply.Proxy
 	}
 	return d
 }

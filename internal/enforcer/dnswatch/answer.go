@@ -53,6 +53,8 @@ func (w *Watcher) handle(message []byte, from events.Process, tcp bool, send fun
 		reply(dns.RcodeSuccess, addressRecords(q.Name, q.Qtype, l.Local, 0))
 	case len(listed) > 0:
 		reply(w.pin(l, nil, ofType(listed, q.Qtype), 0))
+	case w.routeOf(l) == ByProxy && !w.mayBeGuess(l.name):
+		reply(w.standIn(l))
 	case !isForwarded(q.Qtype):
 		reply(dns.RcodeSuccess, nil)
 	default:
@@ -135,7 +137,10 @@ func (w *Watcher) forward(l *lookup, key cacheKey) (rcode int, answer []dns.RR) 
 	ctx, cancel := context.WithTimeout(w.ctx, upstreamTimeout)
 	defer cancel()
 	asked := time.Now()
-	c, err := w.chase(ctx, key.name, key.qtype)
+	c, proxied, err := w.chaseOrProxy(ctx, l, key.qtype)
+	if proxied {
+		return w.standIn(l)
+	}
 	if err != nil {
 		w.noteFailure(l, err)
 		return dns.RcodeServerFailure, nil

@@ -109,6 +109,7 @@ const (
 // A Watcher is one wall's DNS server. It is safe for concurrent use.
 type Watcher struct {
 	policy Policy
+	proxy  Proxy // may be nil
 	sender func(proto string, local, remote netip.AddrPort, id uint16) (events.Process, bool)
 
 	conf     *followed[resolvConf]

@@ -23,6 +23,9 @@ const (
 
 	ReasonForeignCredential policy.Reason = "foreign_credential"
 	ReasonListenerInWall    policy.Reason = "listener_in_wall"
+
+	ReasonProxyRefused policy.Reason = "proxy_refused"
+	ReasonProxyFailed  policy.Reason = "proxy_failed"
 )
 
 // An Error is why a request is refused, and the status of the answer.

@@ -42,12 +42,6 @@ func Readable(tcp *net.TCPConn) bool {
 	return readable
 }
 
-// Unread returns the number of bytes that wait to be read.
-func Unread(tcp *net.TCPConn) (n int) {
-	control(tcp, func(fd int) { n, _ = unix.IoctlGetInt(fd, unix.SIOCINQ) })
-	return n
-}
-
 // PeerReadAll reports whether a peer that is closing had read all that was sent to it. One that closes a socket with
 // data in it sends a reset, and one that closes it before the data arrives never acknowledges that.
 func PeerReadAll(tcp *net.TCPConn) bool {

@@ -20,14 +20,15 @@ type Destination struct {
 	Host  string // the name or address that the client asked for; empty if it gave none
 	Port  uint16
 	Addrs []netip.Addr // those of its addresses that the policy allows, in the order to try
+	Plain bool         // it is for plain HTTP/1 requests, so a *proxy.Forwarder will do
 }
 
 // A Dialer makes every connection that leaves the gate. It returns the one of to.Addrs that the connection stands for,
-// by which a later policy judges it.
-type Dialer func(ctx context.Context, to Destination) (*net.TCPConn, netip.Addr, error)
+// by which a later policy judges it. The connection is TCP, or has NetConn methods that lead to that.
+type Dialer func(ctx context.Context, to Destination) (net.Conn, netip.Addr, error)
 
 // Direct is the Dialer that connects to the first address that answers. Its error is that of the first failure.
-func Direct(ctx context.Context, to Destination) (*net.TCPConn, netip.Addr, error) {
+func Direct(ctx context.Context, to Destination) (net.Conn, netip.Addr, error) {
 	addrs := to.Addrs
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
@@ -72,4 +73,12 @@ func Direct(ctx context.Context, to Destination) (*net.TCPConn, netip.Addr, erro
 		first = errors.New("the name has no address")
 	}
 	return nil, netip.Addr{}, first
+}
+
+// socketOf returns the socket under a Dialer's connection.
+func socketOf(conn net.Conn) *net.TCPConn {
+	if wrapper, ok := conn.(interface{ NetConn() net.Conn }); ok {
+		return socketOf(wrapper.NetConn())
+	}
+	return conn.(*net.TCPConn)
 }

@@ -14,6 +14,7 @@ import (
 
 	"agentwall/internal/gate/http1"
 	"agentwall/internal/gate/socket"
+	"agentwall/internal/proxy"
 )
 
 const (
@@ -29,12 +30,15 @@ type http1Conn struct {
 	ahead  *socket.ReadAheadConn // nil without TLS
 	in     *http1.ResponseReader
 
+	forwarder *proxy.Forwarder // stream, if it leads to a proxy that reads the requests
+
 	kept      bool      // the last exchange ended so that another may follow
 	idleSince time.Time // zero before the first has ended
 }
 
 func newHTTP1Conn(tcp *net.TCPConn, stream net.Conn, ahead *socket.ReadAheadConn) *http1Conn {
-	return &http1Conn{tcp: tcp, stream: stream, ahead: ahead, in: http1.NewResponseReader(stream, maxResponseHead)}
+	forwarder, _ := stream.(*proxy.Forwarder)
+	return &http1Conn{forwarder: forwarder, tcp: tcp, stream: stream, ahead: ahead, in: http1.NewResponseReader(stream, maxResponseHead)}
 }
 
 // reusable reports whether the connection is idle and quiet. Whatever an origin says unasked is a goodbye.
@@ -97,8 +101,12 @@ func (x *http1Exchange) exchange() (*Response, error) {
 	for {
 		response, spelling, err := x.conn.in.Next(x.request.Method)
 		switch {
+		case err != nil && x.conn.forwarder != nil && x.conn.idleSince.IsZero() && x.ctx.Err() == nil:
+			return nil, x.conn.forwarder.Proxy.Nonsense()
 		case err != nil:
 			return nil, err
+		case x.conn.forwarder != nil && x.conn.forwarder.Own(response) != nil:
+			return nil, x.conn.forwarder.Own(response)
 		case response.StatusCode == http.StatusContinue:
 			x.decideBody(true)
 		case response.StatusCode/100 == 1 && response.StatusCode != http.StatusSwitchingProtocols:
@@ -113,6 +121,12 @@ func (x *http1Exchange) exchange() (*Response, error) {
 func (x *http1Exchange) send() error {
 	r := x.request
 	head := &http1.Head{Method: r.Method, Target: r.URL.RequestURI(), Header: r.Header, Spelling: r.Spelling, Length: r.Length, Trailer: r.Trailer}
+	if f := x.conn.forwarder; f != nil {
+		head.Target, head.Header = "http://"+r.URL.Host+head.Target, r.Header.Clone()
+		if head.Header.Del("Proxy-Authorization"); f.Proxy.HasCredentials() {
+			head.Header.Set("Proxy-Authorization", f.Proxy.Authorization())
+		}
+	}
 	out := head.Format(r.URL.Host)
 	if r.Body != nil && r.Arrived {
 		if err := head.WriteBody(out, r.Body); err != nil {

@@ -20,6 +20,7 @@ import (
 type Origin struct {
 	Scheme, Host string
 	Port         uint16
+	Opaque       bool // a proxy on the way must not read its plain requests
 }
 
 // Origins is what the links of one gate have in common. It is safe for concurrent use.
@@ -63,12 +64,13 @@ func (e *HandshakeError) Unwrap() error { return e.Err }
 
 // connect dials the origin. An address whose handshake fails gives way to the others. The error is the first failure's.
 func (s *Origins) connect(ctx context.Context, o Origin, addrs []netip.Addr, http2 bool) (*Conn, error) {
-	tcp, addr, err := s.dialer(ctx, Destination{o.Host, o.Port, addrs})
+	stream, addr, err := s.dialer(ctx, Destination{o.Host, o.Port, addrs, o.Scheme == "http" && !http2 && !o.Opaque})
 	if err != nil {
 		return nil, err
 	}
+	tcp := socketOf(stream)
 	c := &Conn{origin: o, Addr: addr, tcp: tcp, path: socket.PathOf(tcp)}
-	if err = s.handshake(ctx, c, http2); err == nil {
+	if err = s.handshake(ctx, c, stream, http2); err == nil {
 		return c, nil
 	}
 	tcp.Close()
@@ -84,11 +86,10 @@ func without(addrs []netip.Addr, gone ...netip.Addr) []netip.Addr {
 	return slices.DeleteFunc(slices.Clone(addrs), func(a netip.Addr) bool { return slices.Contains(gone, a) })
 }
 
-func (s *Origins) handshake(ctx context.Context, c *Conn, http2 bool) (err error) {
-	stream := net.Conn(c.tcp)
+func (s *Origins) handshake(ctx context.Context, c *Conn, stream net.Conn, http2 bool) (err error) {
 	var ahead *socket.ReadAheadConn
 	if c.origin.Scheme == "https" {
-		ahead = &socket.ReadAheadConn{Conn: c.tcp}
+		ahead = &socket.ReadAheadConn{Conn: stream}
 		client := tls.Client(ahead, s.tlsConfig(c.origin, http2))
 		limited, cancel := context.WithTimeout(ctx, dialTimeout)
 		defer cancel()

@@ -81,6 +81,9 @@ func Inherit(f *os.File) (*Link, control.Ceiling, error) {
 	return l, control.Ceiling{Policy: p, Audit: m.Terms.CeilingAudit}, nil
 }
 
+// Proxy returns the proxy of the daemon that started the wall, or nil. Call it before Start.
+func (l *Link) Proxy() *control.Proxy { return l.terms.Proxy }
+
 // Volunteer returns a link for a wall that root started, which reports its events and takes no ceiling. It is nil
 // on a host where no daemon has run since it booted, and systemd is not listening for one.
 func Volunteer() *Link {
