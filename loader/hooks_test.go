@@ -59,6 +59,26 @@ func TestAddressRules(t *testing.T) {
 	}
 }
 
+func TestTableOfManyBatches(t *testing.T) {
+	r := newBareRig(t)
+	var rules []string
+	const first = 1000
+	for port := first; len(rules) < 3*batchSize; port += 2 {
+		rules = append(rules, fmt.Sprint("allow 192.0.2.1:", port))
+	}
+	r.raise(Config{Sealed: true}, rules...)
+	addr := netip.MustParseAddr("192.0.2.1")
+	fd := r.socket(addr, unix.SOCK_STREAM)
+	defer unix.Close(fd)
+	for i := range 2*len(rules) + 2 {
+		err := unix.Connect(fd, sockaddr(netip.AddrPortFrom(addr, uint16(first+i))))
+		must(t, disconnect(fd))
+		if allowed := i%2 == 0 && i < 2*len(rules); errors.Is(err, unix.EPERM) == allowed {
+			t.Fatalf("port %d: %v", first+i, err)
+		}
+	}
+}
+
 // Random pins, with overlapping ports and some expired, must give what an obvious model does.
 func TestPinsAgainstAModel(t *testing.T) {
 	r := newRig(t, Config{Sealed: true})

@@ -74,9 +74,10 @@ type pin struct {
 	name      string
 	site      *site
 	grants    []policy.Grant
-	rule      string   // that opened it; empty under audit
-	short     []string // the names that borrow it
-	companion bool     // it is a short name's own, and goes where the full name's does
+	rule      string        // that opened it; empty under audit
+	answer    policy.Answer // what grants and rule were worked out for
+	short     []string      // the names that borrow it
+	companion bool          // it is a short name's own, and goes where the full name's does
 	until     loader.Instant
 	fromHosts bool
 	// The latest look-up.
@@ -153,9 +154,17 @@ func (t *Table) AddUnlisted(name string, pid int) (netip.Addr, error) {
 	return p.site.addr, t.put(p)
 }
 
-// judge gives a pin what the rules grant its name at a real address.
+// judge gives a pin what the rules grant its name at a real address. If that is nothing, it says why.
 func (t *Table) judge(rules *policy.Policy, p *pin, addr netip.Addr) policy.Decision {
-	grants, decision := rules.Grants(p.name, policy.Answer{Addr: addr, Own: t.config.Own(addr), Hosts: p.fromHosts})
+	p.answer = policy.Answer{Addr: addr, Own: t.config.Own(addr), Hosts: p.fromHosts}
+	// Every pin was judged by the policy in force, which says the same of the same answer.
+	if s := t.sites[addr]; rules == t.policy && s != nil {
+		if old := s.pins[p.name]; old != nil && old.answer == p.answer {
+			p.grants, p.rule = old.grants, old.rule
+			return policy.Decision{}
+		}
+	}
+	grants, decision := rules.Grants(p.name, p.answer)
 	p.grants, p.rule = compact(grants), decision.Rule
 	return decision
 }

@@ -287,3 +287,19 @@ func TestDeniedNameClosesAnOpenAddress(t *testing.T) {
 		t.Errorf("with nothing else to open it: %v", r.pins)
 	}
 }
+
+func TestRepeatedAnswerIsJudgedAgainWhenAnythingHasChanged(t *testing.T) {
+	r, addr := newRig(t, "*.a.test"), netip.MustParseAddr("192.0.2.1")
+	r.add("www.a.test", addr, 1)
+	if err := r.apply("tcp://*.a.test:7000"); err != nil {
+		t.Fatal(err)
+	}
+	r.add("www.a.test", addr, 1)
+	if grants := r.pins[len(r.pins)-1].Grants; len(grants) != 1 || grants[0].First != 7000 {
+		t.Errorf("under a new policy it is granted %v", grants)
+	}
+	r.config.Own = func(netip.Addr) bool { return true }
+	if shown, refused, _ := r.Add("www.a.test", []netip.Addr{addr}, time.Second, 1); len(shown) > 0 || len(refused) != 1 {
+		t.Errorf("an address that has become the host's is shown as %v", shown)
+	}
+}

@@ -9,13 +9,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Indirect reports whether the socket's Name needs Locate.
+func (s Socket) Indirect() bool {
+	return !s.Abstract && (s.Name[0] != '/' || bytes.HasPrefix(s.Name, []byte("/proc/")))
+}
+
 // Locate gives an absolute Name to each socket that was bound by a relative path or through /proc, by asking the
 // process that holds it. It follows none of those paths. It costs nothing unless there is such a socket, and sees
 // only the processes that the caller may inspect. A socket whose holder cannot be found keeps its name.
 func Locate(sockets []Socket) {
 	wanted := make(map[string]*Socket)
 	for i, s := range sockets {
-		if !s.Abstract && (s.Name[0] != '/' || bytes.HasPrefix(s.Name, []byte("/proc/"))) {
+		if s.Indirect() {
 			wanted["socket:["+strconv.FormatUint(uint64(s.Inode), 10)+"]"] = &sockets[i]
 		}
 	}

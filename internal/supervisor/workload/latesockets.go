@@ -86,6 +86,11 @@ func (l *lateSockets) judge(fresh []unixsock.Socket) bool {
 		return false
 	}
 	defer unix.Close(root)
+	// Most are out of reach, as every other wall's are, and what follows costs far more than finding that out.
+	fresh = slices.DeleteFunc(fresh, func(s unixsock.Socket) bool { return !s.Indirect() && !reachable(root, string(s.Name)) })
+	if len(fresh) == 0 {
+		return true
+	}
 	held, doubt := socketsOf(members)
 	fresh = slices.DeleteFunc(fresh, func(s unixsock.Socket) bool { return held[fmt.Sprintf("socket:[%d]", s.Inode)] })
 	unixsock.Locate(fresh)
