@@ -3,7 +3,7 @@
 export CGO_ENABLED := 0
 export AGENTWALL_TOOLS ?= /var/cache/agentwall-test
 
-.PHONY: build generate lint test test-engines race bench
+.PHONY: build generate lint test test-engines race bench bench-parts
 
 build:
 	go build -trimpath -tags urfave_cli_no_docs -o agentwall ./cmd/agentwall
@@ -32,5 +32,8 @@ race:
 bench: build
 	scripts/setup-bench
 	go run $(if $(filter 0,$(shell id -u)),,-exec sudo) ./bench -agentwall ./agentwall -tools $(AGENTWALL_TOOLS) $(BENCH)
+
+bench-parts:
+	go test -p 1 -run '^$$' -bench . ./internal/gate/inspect ./internal/gate/label ./internal/report
 
 include scripts/package.mk

@@ -130,6 +130,7 @@ func checkRows(t *testing.T, report *result.Report, absent map[string]bool) {
 	}
 	for id, arm := range map[string]string{
 		"startup-daemon": result.Names, "startup-confined": result.Names, "startup-confined-large": result.Names,
+		"https-proxy": result.Names, "download-proxy": result.Names,
 		"request-secret": result.Gate, "pss-strict": result.Gate, "agent": result.Gate, "install": result.Gate,
 	} {
 		if cell := report.Row(id).Cell(arm); cell.Cannot == result.NotInstalled {

@@ -66,13 +66,14 @@ type Measure struct {
 
 // Measures returns them all, in the order in which they run.
 func Measures() []Measure {
+	proxy := variant{id: "proxy", title: "through a company's squid", setting: rig.CompanyProxy, arms: []string{result.Bare, result.BareAgain, result.Names}}
 	return []Measure{
 		{"startup", 40, (*run).startup},
 		{"connect", 90, speed(load.Connect)},
-		{"https", 20, speed(load.HTTPS)},
+		{"https", 28, speed(load.HTTPS, proxy)},
 		{"request", 20, speed(load.Request, variant{id: "secret", title: "with a secret", setting: rig.Secret, arms: []string{result.Gate}})},
 		{"bulk", 55, speed(load.Bulk)},
-		{"download", 20, speed(load.Download)},
+		{"download", 28, speed(load.Download, proxy)},
 		{"text", 20, speed(load.Text)},
 		{"udp", 32, speed(load.UDP)},
 		{"dns", 12, speed(load.DNS)},

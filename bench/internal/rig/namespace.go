@@ -58,6 +58,23 @@ func squid(h *Host) (wrapper, error) {
 	for _, e := range h.list.tcp() {
 		names[e.port] = append(names[e.port], e)
 	}
+	var access string
+	for _, port := range slices.Sorted(maps.Keys(names)) {
+		file, err := h.writeFile(fmt.Sprint("names.", port), Allowlist(names[port]).join("\n", func(e Entry) string { return e.name }))
+		if err != nil {
+			return nil, err
+		}
+		access += fmt.Sprintf("acl port%d port %[1]d\nacl names%[1]d dstdomain -n %q\nhttp_access allow CONNECT port%[1]d names%[1]d\n", port, file)
+	}
+	proxy, err := h.startSquid(access + "http_access deny all")
+	if err != nil {
+		return nil, err
+	}
+	return namespace(h, Allowlist{{addr: lab.HostV4, proto: "tcp", port: proxyPort}}, "HTTPS_PROXY="+proxy)
+}
+
+// startSquid returns the URL of a squid with these access rules.
+func (h *Host) startSquid(access string) (string, error) {
 	proxy := net.JoinHostPort(lab.HostV4, strconv.Itoa(proxyPort))
 	config := fmt.Sprintf(`http_port %s
 		cache_effective_user %s
@@ -72,28 +89,18 @@ func squid(h *Host) (wrapper, error) {
 		max_filedescriptors 4096
 		visible_hostname proxy.test
 		`, proxy, lab.Bob)
-	for _, port := range slices.Sorted(maps.Keys(names)) {
-		file, err := h.writeFile(fmt.Sprint("names.", port), Allowlist(names[port]).join("\n", func(e Entry) string { return e.name }))
-		if err != nil {
-			return nil, err
-		}
-		config += fmt.Sprintf("acl port%d port %[1]d\nacl names%[1]d dstdomain -n %q\nhttp_access allow CONNECT port%[1]d names%[1]d\n", port, file)
-	}
-	file, err := h.writeFile("squid.conf", config+"http_access deny all")
+	file, err := h.writeFile("squid.conf", config+access)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 
 	// Killed, squid would leave its shared memory behind on the machine.
 	const script = `mount -t tmpfs tmpfs /dev/shm && exec squid -N -d 1 -f "$0"`
 	server, err := h.lab.Start(h.pinned(lab.Command("unshare", "--mount", "sh", "-c", script, file).As(lab.Root)))
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	if err := h.awaitListener(server, proxy); err != nil {
-		return nil, err
-	}
-	return namespace(h, Allowlist{{addr: lab.HostV4, proto: "tcp", port: proxyPort}}, "HTTPS_PROXY=http://"+proxy)
+	return "http://" + proxy, h.awaitListener(server, proxy)
 }
 
 func (h *Host) awaitListener(server *lab.Process, addr string) error {

@@ -53,6 +53,20 @@ func Secret(h *Host) error {
 	return nil
 }
 
+// CompanyProxy starts a squid that allows everything. A bare client dials it, and a wall does so for its client.
+func CompanyProxy(h *Host) error {
+	if err := h.need("squid"); err != nil {
+		return err
+	}
+	proxy, err := h.startSquid("http_access allow all")
+	if h.Arm.Bare() {
+		h.env = append(h.env, "HTTPS_PROXY="+proxy)
+	} else {
+		h.Flags = append(h.Flags, "--proxy", proxy)
+	}
+	return err
+}
+
 // enterProject starts commands in a new repository with so many files, a hundred to a folder.
 func (h *Host) enterProject(files int) error {
 	if err := h.need("git"); err != nil {
