@@ -15,6 +15,7 @@ type set struct {
 	budgets  Budgets
 	skipped  []Warning // about rules that were left out
 	inspects bool      // some rule is about more than a request's head
+	denies   bool      // some rule is a deny
 
 	names     map[string]*group       // by host pattern
 	globs     map[string][]*group     // patterns with * within a label, by what their shape keeps of them
@@ -83,7 +84,7 @@ func (s *set) index() {
 			groups = append(groups, g)
 		}
 		g.rules, g.hasPush = append(g.rules, r), g.hasPush || r.operation == GitPush
-		s.inspects = s.inspects || r.inspects()
+		s.inspects, s.denies = s.inspects || r.inspects(), s.denies || r.action == Deny
 		return g
 	}
 	for _, r := range s.rules {

@@ -96,7 +96,7 @@ func cancelled(r, deny *rule) string {
 
 // idle says why an allow or an ask makes no difference, if it makes none.
 func (t tier) idle(r *rule) string {
-	if r.scheme == schemeUnix {
+	if r.scheme == schemeUnix || !t.denies && !r.needsGate() {
 		return ""
 	}
 	switch deny, whole := t.rivals(r); {
