@@ -7,9 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
-	"syscall"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -38,14 +39,20 @@ const (
 
 // List returns the bound sockets, without the connections that they have accepted.
 func List() ([]Socket, error) {
-	return list(^uint32(0)) // a datagram server counts as established once a client has connected
+	return list(^uint32(0), nil) // a datagram server counts as established once a client has connected
 }
 
-// Listening is List at less cost, and may leave out the datagram servers that have a client.
-func Listening() ([]Socket, error) { return list(1<<listening | 1<<closed) }
+// Listening is List at less cost, and may leave out the datagram servers that have a client. It also leaves out
+// those for which known, if it is not nil, reports true. They cost no memory, which matters to a caller that polls.
+func Listening(known func(inode uint32) bool) ([]Socket, error) {
+	return list(1<<listening|1<<closed, known)
+}
 
-func list(states uint32) ([]Socket, error) {
-	sockets, diagErr := dump(states)
+func list(states uint32, known func(inode uint32) bool) ([]Socket, error) {
+	if known == nil {
+		known = func(uint32) bool { return false }
+	}
+	sockets, diagErr := dump(states, known)
 	if diagErr == nil {
 		return sockets, nil
 	}
@@ -54,10 +61,14 @@ func list(states uint32) ([]Socket, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list unix sockets: %w", errors.Join(diagErr, err))
 	}
-	return parseProc(string(text)), nil
+	return slices.DeleteFunc(parseProc(string(text)), func(s Socket) bool { return known(s.Inode) }), nil
 }
 
-func dump(states uint32) ([]Socket, error) {
+const bufferSize = 32 << 10
+
+var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+
+func dump(states uint32, known func(inode uint32) bool) ([]Socket, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
 	if err != nil {
 		return nil, err
@@ -75,30 +86,35 @@ func dump(states uint32) ([]Socket, error) {
 		return nil, err
 	}
 	var sockets []Socket
-	buf := make([]byte, 32<<10)
+	buf := buffers.Get().(*[bufferSize]byte)
+	defer buffers.Put(buf)
 	for {
-		n, err := unix.Read(fd, buf)
+		n, err := unix.Read(fd, buf[:])
 		if err != nil {
 			return nil, err
 		}
-		messages, err := syscall.ParseNetlinkMessage(buf[:n])
-		if err != nil {
-			return nil, err
-		}
-		for _, m := range messages {
-			if m.Header.Type == unix.NLMSG_DONE || m.Header.Type == unix.NLMSG_ERROR {
-				if len(m.Data) >= 4 && binary.NativeEndian.Uint32(m.Data) != 0 {
-					return nil, unix.Errno(-int32(binary.NativeEndian.Uint32(m.Data)))
+		for rest := buf[:n]; len(rest) >= unix.NLMSG_HDRLEN; {
+			size, kind := int(binary.NativeEndian.Uint32(rest)), binary.NativeEndian.Uint16(rest[4:])
+			if size < unix.NLMSG_HDRLEN || size > len(rest) {
+				return nil, unix.EINVAL
+			}
+			data := rest[unix.NLMSG_HDRLEN:size]
+			rest = rest[min((size+3)&^3, len(rest)):]
+			if kind == unix.NLMSG_DONE || kind == unix.NLMSG_ERROR {
+				if len(data) >= 4 && binary.NativeEndian.Uint32(data) != 0 {
+					return nil, unix.Errno(-int32(binary.NativeEndian.Uint32(data)))
 				}
 				return sockets, nil
 			}
-			if s, ok := parseReply(m.Data); ok {
+			if s, ok := parseReply(data); ok && !known(s.Inode) {
+				s.Name = bytes.Clone(s.Name)
 				sockets = append(sockets, s)
 			}
 		}
 	}
 }
 
+// parseReply returns a socket whose Name is part of data.
 func parseReply(data []byte) (s Socket, ok bool) {
 	if len(data) < replySize || data[1] != unix.SOCK_DGRAM && data[2] == established {
 		return s, false
@@ -111,10 +127,9 @@ func parseReply(data []byte) (s Socket, ok bool) {
 		}
 		switch kind, value := binary.NativeEndian.Uint16(attrs[2:]), attrs[4:size]; {
 		case kind == attrName && len(value) > 0 && value[0] == 0:
-			s.Name, s.Abstract = bytes.Clone(value[1:]), true
+			s.Name, s.Abstract = value[1:], true
 		case kind == attrName:
-			name, _, _ := bytes.Cut(value, []byte{0})
-			s.Name = bytes.Clone(name)
+			s.Name, _, _ = bytes.Cut(value, []byte{0})
 		case kind == attrVFS && len(value) >= 4:
 			s.File = binary.NativeEndian.Uint32(value)
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -31,11 +32,13 @@ type lateSockets struct {
 	admitted []enforcer.Socket
 	report   func(events.Event)
 
-	judged     map[uint32]bool // by inode
+	looks      uint64
+	judged     map[uint32]uint64 // by inode, the last look that saw it
 	stop, done chan struct{}
 }
 
 func (l *lateSockets) start() {
+	l.judged = map[uint32]uint64{}
 	l.stop, l.done = make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(l.done)
@@ -60,19 +63,23 @@ func (l *lateSockets) close() {
 }
 
 func (l *lateSockets) look() {
-	listening, err := unixsock.Listening()
+	l.looks++
+	fresh, err := unixsock.Listening(func(inode uint32) bool {
+		_, known := l.judged[inode]
+		if known {
+			l.judged[inode] = l.looks
+		}
+		return known
+	})
 	if err != nil {
 		return
 	}
-	judged := make(map[uint32]bool, len(listening))
-	fresh := slices.DeleteFunc(listening, func(s unixsock.Socket) bool {
-		judged[s.Inode] = true
-		return l.judged[s.Inode] || s.Abstract
-	})
-	if len(fresh) > 0 && !l.judge(fresh) {
-		return
+	maps.DeleteFunc(l.judged, func(_ uint32, seen uint64) bool { return seen != l.looks })
+	if named := slices.DeleteFunc(slices.Clone(fresh), func(s unixsock.Socket) bool { return s.Abstract }); len(named) == 0 || l.judge(named) {
+		for _, s := range fresh {
+			l.judged[s.Inode] = l.looks
+		}
 	}
-	l.judged = judged
 }
 
 // judge reports false if no process of the wall's would show it the view.
@@ -95,7 +102,7 @@ func (l *lateSockets) judge(fresh []unixsock.Socket) bool {
 	fresh = slices.DeleteFunc(fresh, func(s unixsock.Socket) bool { return held[fmt.Sprintf("socket:[%d]", s.Inode)] })
 	unixsock.Locate(fresh)
 	// One of the wall's own may have closed meanwhile.
-	still, _ := unixsock.Listening()
+	still, _ := unixsock.Listening(nil)
 	for _, s := range fresh {
 		name := string(s.Name)
 		if path.IsAbs(name) && !l.meant(name) && reachable(root, name) &&
