@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"syscall"
 	"testing"
 
 	"agentwall/events"
@@ -193,7 +194,7 @@ func TestProxyOfTheDaemonAndTheCeiling(t *testing.T) {
 	l.Must(own.TCP(3128))
 	s := startSquid(l)
 	l.WriteFile(ceilingFile, "allow site.test\n", 0o644)
-	startDaemon(l, "--proxy", bareProxyURL, "--proxy-credentials", l.WriteFile("/run/credentials", "alice:"+proxyPassword, 0o600), "--webhook", "https://hook.test/")
+	daemon := startDaemon(l, "--proxy", bareProxyURL, "--proxy-credentials", l.WriteFile("/run/credentials", "alice:"+proxyPassword, 0o600), "--webhook", "https://hook.test/")
 
 	fetch, flags := lab.Shell("! curl -fsS https://capped.test/ && curl -fsS https://site.test/"), allow("site.test", "capped.test")
 	for _, c := range []lab.Cmd{
@@ -210,8 +211,9 @@ func TestProxyOfTheDaemonAndTheCeiling(t *testing.T) {
 		t.Errorf("want the user's own proxy refused: %v", r)
 	}
 	l.Eventually("the webhook is told", func() bool { return hook.Saw("capped[.]test") })
-	s.wantOnly("site.test", "hook.test")
 	wantOutput(t, l.Run(lab.Agentwall("doctor").As(lab.Alice)), "the daemon's, "+bareProxyURL+", answers")
+	l.Must(daemon.Signal(syscall.SIGTERM)) // squid logs the webhook's connection when that ends
+	s.wantOnly("site.test", "hook.test", "agentwall.invalid")
 }
 
 func TestProxyIsRefusedByAnOldDaemon(t *testing.T) {
@@ -223,4 +225,39 @@ func TestProxyIsRefusedByAnOldDaemon(t *testing.T) {
 		t.Errorf("want a refusal: %v", r)
 	}
 	l.OK(viaDaemon(behind(lab.Command("true"), bareProxyURL), lab.Alice))
+}
+
+func TestProxyWithBudgetsLiveChangesAndTheRecord(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	site, wiki := l.Site("site.test"), l.Internet.Server("203.0.113.9")
+	l.Must(site.TCP(7000), wiki.HTTP(80), wiki.HTTP(8080))
+	l.DNS.Set("wiki.corp.test", 60, netip.MustParseAddr("203.0.113.9"))
+	s := startSquid(l)
+
+	r := l.Run(lab.Shell("for i in 1 2 3; do curl -fsS https://site.test/request-$i; done").InWall("--proxy", proxyURL, "--allow", "site.test", "--budget", "connections=2"))
+	if wantExhausted(t, r, "connections"); !site.Saw("/request-2") || site.Saw("/request-3") {
+		t.Errorf("the site got %v", site.Received(lab.Request))
+	}
+	report := l.OK(asAlice("report")).Stdout
+	if !strings.Contains(report, "site.test:443") || strings.Contains(report, "198.18.") || strings.Contains(report, proxyPassword) {
+		t.Errorf("the report is\n%s", report)
+	}
+
+	p := l.Start(lab.Command("bash", "-c", "exec 3<>/dev/tcp/site.test/7000; echo hello world >&3; cat <&3; echo ended").
+		InWall("--name", "w", "--proxy", proxyURL, "--allow", "site.test:7000"))
+	p.Await("hello world")
+	l.OK(lab.Agentwall("deny", "w", "site.test"))
+	wantOutput(t, p.Wait(), "ended")
+
+	l.OK(curl("http://wiki.corp.test:8080/direct", "http://wiki.corp.test/proxied").
+		InWall("--proxy", proxyURL, "--no-proxy", "wiki.corp.test:8080", "--allow", "wiki.corp.test,wiki.corp.test:8080"))
+	s.await("GET http://wiki.corp.test/proxied 200")
+	if strings.Contains(l.ReadFile(s.log), "8080") {
+		t.Error("the port that is listed as direct went by the proxy")
+	}
+
+	dir := newCgroup(l, "jobs")
+	startAttach(l, dir, "--proxy", proxyURL, "--allow", "site.test")
+	wantOutput(t, l.OK(inCgroup(dir, curl("https://site.test/"))), "hello from site.test")
 }

@@ -84,7 +84,9 @@ func (c *conn) follow(r *request) (*conn, *refusal.Error) {
 	}
 	host, port, ok := splitAuthority(authority, scheme)
 	if !ok || port == 0 || scheme != "http" && scheme != "https" {
-		return nil, c.refuseAsProxy(refusal.Malformed("a request to a proxy names a host, or an http or https URL"))
+		why := refusal.Malformed("a request to a proxy names a host, or an http or https URL")
+		c.refuseAsProxy(why)
+		return nil, why
 	}
 	to, why := c.toward(host, port)
 	if why != nil || r.method == http.MethodConnect {
@@ -109,12 +111,11 @@ func (c *conn) toward(host string, port uint16) (*conn, *refusal.Error) {
 	return to, nil
 }
 
-// refuseAsProxy reports what is no request to a proxy, and returns why.
-func (c *conn) refuseAsProxy(why *refusal.Error) *refusal.Error {
+// refuseAsProxy reports what is no request to a proxy.
+func (c *conn) refuseAsProxy(why *refusal.Error) {
 	e := c.event(events.Deny, "tcp", "")
 	e.Detail = why.Detail
 	c.gate.reportDecision(e, policy.Decision{Reason: why.Reason})
-	return why
 }
 
 // reportProxy reports a failure of the company's proxy, and returns its reason, or "" for any other error. A refusal

@@ -73,23 +73,25 @@ func (c *conn) awaitServer() bool {
 	}
 	defer origin.Close()
 	client := socket.StartWatch(c.tcp, unix.POLLIN, make(chan struct{}))
-	heard := make(chan error, 1)
-	go func() { heard <- origin.await() }()
-	var err error
+	heard := make(chan struct{})
+	go func() {
+		defer close(heard)
+		origin.await()
+	}()
 	spoke := false
 	select {
 	case <-client.Done:
 		_ = origin.SetReadDeadline(time.Now())
 		<-heard
 		_ = origin.SetReadDeadline(time.Time{})
-	case err = <-heard:
+	case <-heard:
 		spoke = true
 	}
 	client.Stop()
 	if !spoke && c.sniff(c.gate.headTimeout) != protoOther {
 		return false
 	}
-	if err != nil {
+	if spoke && len(origin.early) == 0 {
 		return true // the server closed a connection on which nothing was said
 	}
 	c.reportRaw(judged, addrs[0])
@@ -142,14 +144,11 @@ type relayConn struct {
 	early []byte     // what await has read
 }
 
-// await returns once the origin has spoken.
-func (r *relayConn) await() error {
+// await returns once the origin has spoken, or the read fails.
+func (r *relayConn) await() {
 	first := make([]byte, 1)
-	n, err := r.Conn.Read(first)
-	if r.early = first[:n]; n > 0 {
-		return nil
-	}
-	return err
+	n, _ := r.Read(first)
+	r.early = first[:n]
 }
 
 // dialRelay returns nil if no address answers. The client's reset then says so.

@@ -34,7 +34,7 @@ func (c *conn) serveSOCKS() {
 	}
 	host, port, ok := readSOCKS(c.in, c.stream)
 	if !ok {
-		_ = c.refuseAsProxy(refusal.Malformed("of SOCKS, the gate serves only a CONNECT to a host"))
+		c.refuseAsProxy(refusal.Malformed("of SOCKS, the gate serves only a CONNECT to a host"))
 	} else if to, why := c.toward(host, port); why == nil {
 		if reply(socksSucceeded) {
 			to.serveStream()
