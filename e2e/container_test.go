@@ -59,7 +59,8 @@ func (b box) hook(policy string) lab.Cmd {
 func TestContainerWallLastsAsLongAsItsCgroup(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
-	policy, b := l.WriteFile(l.Dir+"/policy", "allow a.test\n", 0o600), newBox(l, "box")
+	secret := "secret KEY https://a.test from=" + l.WriteFile(l.Dir+"/key", "dummy-0123456789\n", 0o600) + "\n"
+	policy, b := l.WriteFile(l.Dir+"/policy", secret+"allow a.test\n", 0o600), newBox(l, "box")
 	wantRefusal(t, l.Run(b.hook(policy)), "no daemon")
 	startDaemon(l)
 	l.OK(b.hook(policy))
@@ -70,7 +71,7 @@ func TestContainerWallLastsAsLongAsItsCgroup(t *testing.T) {
 		log := l.ReadFile(daemonLog(l))
 		return strings.Contains(log, `"host":"denied.test"`) && strings.Contains(log, `"container":"box"`)
 	})
-	l.WriteFile(policy, "allow b.test\n", 0o600)
+	l.WriteFile(policy, secret+"allow b.test\n", 0o600)
 	if r := l.OK(lab.Agentwall("reload", "box")); !strings.Contains(r.Stdout+r.Stderr, "b.test") {
 		t.Errorf("the wall did not read its policy again: %s", r)
 	}

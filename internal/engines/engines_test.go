@@ -45,6 +45,7 @@ func TestAnnotationsNameNoPath(t *testing.T) {
 		"allow b.test\ninclude " + key:        "cannot have",
 		"allow b.test\u2028include " + key:    "agentwall.rules",
 		"allow unix:/run/docker.sock":         "the engine's to set",
+		"use claude-strict github:acme/shop":  "",
 		"use workspace":                       "the engine's to set",
 		"allow http://":                       "agentwall.rules",
 	} {

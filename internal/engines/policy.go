@@ -2,6 +2,7 @@ package engines
 
 import (
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -65,9 +66,9 @@ func read(file string, added []policy.Source) (sources []control.Source, p *poli
 	refuse := func(line, hint string) error {
 		return &failure.Error{Message: fmt.Sprintf("a container's policy cannot have %q", line), Hint: hint}
 	}
-	switch {
-	case len(p.FileLines()) > 0:
-		return nil, nil, refuse(p.FileLines()[0], "its files and variables are the engine's to set")
+	switch lines := fileLines(p); {
+	case len(lines) > 0:
+		return nil, nil, refuse(lines[0], "its files and variables are the engine's to set")
 	case len(p.Sockets()) > 0:
 		return nil, nil, refuse("allow unix:"+p.Sockets()[0], "its mounts are the engine's to set")
 	}
@@ -75,4 +76,12 @@ func read(file string, added []policy.Source) (sources []control.Source, p *poli
 		sources = append(sources, control.Source(source))
 	}
 	return sources, p, nil
+}
+
+// fileLines leaves out those that hide a secret's file. Raise sees to it that no mount shows one.
+func fileLines(p *policy.Policy) []string {
+	return slices.DeleteFunc(p.FileLines(), func(line string) bool {
+		plain, _ := url.PathUnescape(line)
+		return slices.ContainsFunc(p.Secrets(), func(s policy.Secret) bool { return plain == "hide "+s.From })
+	})
 }

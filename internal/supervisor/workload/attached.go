@@ -40,6 +40,10 @@ func (a *attached) Prepare(status *control.Status, rules *enforcer.Rules) (subje
 	if err := refuseFileRules(rules.InForce); err != nil {
 		return subject, err
 	}
+	return a.open(status)
+}
+
+func (a *attached) open(status *control.Status) (subject enforcer.Subject, err error) {
 	if a.cgroup, err = cgroup.Open(a.path); err != nil {
 		return subject, err
 	}

@@ -27,8 +27,9 @@ func newContainer(r Request) (Workload, error) {
 	return &container{attached: a, Request: r, exited: make(chan Exit, 1)}, err
 }
 
-func (c *container) Prepare(status *control.Status, rules *enforcer.Rules) (enforcer.Subject, error) {
-	subject, err := c.attached.Prepare(status, rules)
+// Prepare leaves it to engines.ReadPolicy to refuse the lines that a container cannot have.
+func (c *container) Prepare(status *control.Status, _ *enforcer.Rules) (enforcer.Subject, error) {
+	subject, err := c.open(status)
 	if err != nil {
 		return subject, err
 	}
