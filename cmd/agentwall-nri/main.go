@@ -50,6 +50,7 @@ func run(health string, handlers, daemonFlags []string) error {
 		return fmt.Errorf("copy agentwall to the node: %w", err)
 	}
 	revision := publish("")
+	_ = os.Remove(socket) // a dead daemon's, if any
 	daemon := exec.Command(program, append([]string{"daemon", "--socket", socket, "--events", "/dev/stdout"}, daemonFlags...)...)
 	// Supervisors then start in the node's mount namespace and in containerd's cgroup, and so outlive this pod.
 	daemon.Env = append(os.Environ(), "AGENTWALL_DAEMON_SANDBOXED=1")
@@ -59,7 +60,7 @@ func run(health string, handlers, daemonFlags []string) error {
 	}
 	ended := make(chan error, 2)
 	go func() { ended <- errors.Join(errors.New("the daemon ended"), daemon.Wait()) }()
-	for !listens(socket) && len(ended) == 0 {
+	for _, err := os.Stat(socket); err != nil && len(ended) == 0; _, err = os.Stat(socket) {
 		time.Sleep(100 * time.Millisecond)
 	}
 
@@ -89,14 +90,6 @@ func installProgram() error {
 		return err
 	}
 	return renameio.WriteFile(program, data, 0o755)
-}
-
-func listens(socket string) bool {
-	conn, err := control.Dial(socket)
-	if err == nil {
-		conn.Close()
-	}
-	return err == nil
 }
 
 // publish takes the ConfigMap if it is no longer the revision last seen, and returns the revision now seen.
