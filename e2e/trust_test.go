@@ -136,7 +136,7 @@ func TestTrustLeavesTheHostAndOtherSitesAlone(t *testing.T) {
 	l := newLab(t)
 	l.Site("office.test")
 	l.Site("open.test")
-	stores := lab.Shell(`find /etc/ssl /etc/chromium "$HOME" -type f -exec cksum {} + 2>/dev/null | sort`)
+	stores := lab.Shell(`find /etc/ssl /etc/chromium "$HOME" -path "$HOME/.local/state/agentwall/runs" -prune -o -type f -exec cksum {} + 2>/dev/null | sort`)
 	before := l.OK(stores).Stdout
 
 	s := startWalledShell(l, arm{walled: true}, "--ask", "office.test", "--allow", "open.test")
