@@ -8,7 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"agentwall/internal/client"
-	"agentwall/internal/proxy"
+	"agentwall/internal/gate/proxy"
 )
 
 // proxyFlags choose the way out. variables may stand in for --proxy.

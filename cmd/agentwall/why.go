@@ -12,8 +12,8 @@ import (
 
 	"agentwall/internal/failure"
 	"agentwall/internal/linux/cgroup"
+	"agentwall/internal/report/why"
 	"agentwall/internal/textenc"
-	"agentwall/internal/why"
 )
 
 func whyCommand() *cli.Command {

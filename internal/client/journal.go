@@ -15,7 +15,7 @@ import (
 	"agentwall/internal/pace"
 	"agentwall/internal/report"
 	"agentwall/internal/report/record"
-	"agentwall/internal/traffic"
+	"agentwall/internal/report/traffic"
 	"agentwall/policy"
 )
 

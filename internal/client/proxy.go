@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"agentwall/internal/control"
-	"agentwall/internal/proxy"
+	"agentwall/internal/gate/proxy"
 	"agentwall/policy"
 )
 

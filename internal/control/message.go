@@ -9,7 +9,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/failure"
-	"agentwall/internal/traffic"
+	"agentwall/internal/report/traffic"
 )
 
 // Version is the newest version of the protocol. New fields and kinds of message do not change it, unless a peer that

@@ -24,8 +24,8 @@ import (
 	"agentwall/events"
 	"agentwall/internal/control"
 	"agentwall/internal/failure"
+	"agentwall/internal/gate/proxy"
 	"agentwall/internal/linux/rundir"
-	"agentwall/internal/proxy"
 )
 
 // DefaultCeiling is where the ceiling is read from unless Config says otherwise.

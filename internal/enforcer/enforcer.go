@@ -21,7 +21,7 @@ import (
 	"agentwall/internal/gate/approval"
 	"agentwall/internal/gate/secrets"
 	"agentwall/internal/gate/trust"
-	"agentwall/internal/traffic"
+	"agentwall/internal/report/traffic"
 	"agentwall/loader"
 	"agentwall/policy"
 )

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"agentwall/internal/gate"
-	"agentwall/internal/traffic"
+	"agentwall/internal/report/traffic"
 	"agentwall/policy"
 )
 

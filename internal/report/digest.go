@@ -13,7 +13,7 @@ import (
 	"agentwall/events"
 	"agentwall/internal/linux/envlist"
 	"agentwall/internal/report/record"
-	"agentwall/internal/traffic"
+	"agentwall/internal/report/traffic"
 )
 
 // largeUpload is how many bytes one program must send to one destination for a report to point it out.

@@ -9,7 +9,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/report/record"
-	"agentwall/internal/traffic"
+	"agentwall/internal/report/traffic"
 )
 
 // recordRun adds a run to a store, with whatever fill gives its writer.

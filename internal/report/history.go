@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"agentwall/internal/report/record"
-	"agentwall/internal/traffic"
+	"agentwall/internal/report/traffic"
 )
 
 const (

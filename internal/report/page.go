@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"agentwall/internal/report/record"
-	"agentwall/internal/traffic"
+	"agentwall/internal/report/traffic"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"agentwall/internal/control"
-	"agentwall/internal/proxy"
+	"agentwall/internal/gate/proxy"
 )
 
 // about answers doctor. It tries the daemon's proxy itself, since the caller may not have the credentials.

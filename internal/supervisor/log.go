@@ -8,8 +8,8 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/control"
+	"agentwall/internal/report/why"
 	"agentwall/internal/supervisor/link"
-	"agentwall/internal/why"
 )
 
 const (

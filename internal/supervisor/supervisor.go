@@ -17,9 +17,9 @@ import (
 	"agentwall/internal/linux/creds"
 	"agentwall/internal/linux/footprint"
 	"agentwall/internal/pace"
+	"agentwall/internal/report/why"
 	"agentwall/internal/supervisor/link"
 	"agentwall/internal/supervisor/workload"
-	"agentwall/internal/why"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"os"
 
 	"agentwall/internal/control"
-	"agentwall/internal/proxy"
+	"agentwall/internal/gate/proxy"
 )
 
 // checkProxy tries the proxy that a run would use: the daemon's, which the daemon has tried, or else the environment's.

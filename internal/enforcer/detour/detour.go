@@ -17,7 +17,7 @@ import (
 	"agentwall/internal/control"
 	"agentwall/internal/enforcer/dnswatch"
 	"agentwall/internal/failure"
-	"agentwall/internal/proxy"
+	"agentwall/internal/gate/proxy"
 	"agentwall/policy"
 )
 

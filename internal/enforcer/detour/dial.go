@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
+	"agentwall/internal/gate/proxy"
 	"agentwall/internal/gate/socket"
 	"agentwall/internal/gate/upstream"
-	"agentwall/internal/proxy"
 	"agentwall/policy"
 )
 

@@ -17,7 +17,7 @@ import (
 
 	"agentwall/events"
 	"agentwall/internal/failure"
-	"agentwall/internal/traffic"
+	"agentwall/internal/report/traffic"
 )
 
 // A reader refuses a file that no writer could have made.

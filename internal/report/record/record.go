@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"agentwall/events"
-	"agentwall/internal/traffic"
+	"agentwall/internal/report/traffic"
 )
 
 // Version is that of the format. New fields and files do not change it, unless a reader that ignored them would mislead.

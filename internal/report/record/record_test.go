@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"agentwall/events"
-	"agentwall/internal/traffic"
+	"agentwall/internal/report/traffic"
 )
 
 func must(t testing.TB, err error) {

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"agentwall/events"
+	"agentwall/internal/report/traffic"
 	"agentwall/internal/textenc"
-	"agentwall/internal/traffic"
 )
 
 // Each class of event has room of its own, so that requests cannot crowd out a denial, nor denials a question,

@@ -9,7 +9,7 @@ import (
 	"agentwall/internal/control"
 	"agentwall/internal/enforcer"
 	"agentwall/internal/failure"
-	"agentwall/internal/why"
+	"agentwall/internal/report/why"
 )
 
 // A Workload is walled in this order: Prepare, Walled, Start, perhaps Stop, and Close.
