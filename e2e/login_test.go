@@ -178,7 +178,10 @@ func TestLoginRefreshesOnceForAll(t *testing.T) {
 
 	first.wantStatus(t, "403 foreign_credential", `--json '{"grant_type":"refresh_token","refresh_token":"theirs"}' `+tokenURL)
 	first.wantStatus(t, "403 foreign_credential", `--json '{"grant_type":"authorization_code","code":"theirs"}' `+tokenURL)
-	first.wantStatus(t, "403 denied_by_rule", "-X POST https://api.anthropic.com/api/oauth/claude_cli/create_api_key")
+	for _, end := range []string{"", "/", ";x"} {
+		first.wantStatus(t, "403 denied_by_rule", "-X POST 'https://api.anthropic.com/api/oauth/claude_cli/create_api_key"+end+"'")
+		first.wantStatus(t, "403 foreign_credential", `--json '{"grant_type":"refresh_token","refresh_token":"theirs"}' '`+tokenURL+end+"'")
+	}
 	first.run("rm -f .claude/.credentials.json")
 	account.want(l, 1)
 

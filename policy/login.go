@@ -1,6 +1,9 @@
 package policy
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // The addresses of Claude Code's sign-in.
 const (
@@ -9,6 +12,11 @@ const (
 	claudeTokens     = "https://platform.claude.com/v1/oauth/token"
 	claudeMint       = claudeAPI + "/api/oauth/claude_cli/create_api_key" // trades the sign-in for a key
 )
+
+// nearTokens reports whether a lax server might take a request for one to the sign-in's token endpoint.
+func nearTokens(s site, paths []string) bool {
+	return slices.ContainsFunc(paths, func(path string) bool { return "https://"+s.name+loosely(path) == claudeTokens })
+}
 
 // login reads what follows the keyword: AGENT [optional=yes].
 func (l *loader) login(words []string, at origin) error {
@@ -37,5 +45,5 @@ func (l *loader) login(words []string, at origin) error {
 			return err
 		}
 	}
-	return l.rules(Deny, []string{claudeMint}, at)
+	return l.rules(Deny, []string{claudeMint + "*", claudeMint + "*/**"}, at)
 }

@@ -47,7 +47,7 @@ func TestClaudeStrictStopsOnACloud(t *testing.T) {
 
 func TestLoginIsOneLine(t *testing.T) {
 	p := load(t, "login Claude; login claude")
-	want := []string{"login claude", "deny " + claudeMint}
+	want := []string{"login claude", "deny " + claudeMint + "*", "deny " + claudeMint + "*/**"}
 	if !slices.Equal(p.Lines(), want) || !slices.Equal(load(t, strings.Join(want, "\n")).Lines(), want) {
 		t.Errorf("got %q", p.Lines())
 	}

@@ -246,7 +246,7 @@ func (p *Policy) Credentials(r Request) (c Credentials) {
 		if use.header != "" {
 			c.Headers = append(c.Headers, use.header)
 		}
-		if rule.aimsAt(s, q) {
+		if rule.aimsAt(s, q) || use.login && nearTokens(s, q.paths) {
 			c.Swaps = append(c.Swaps, Swap{use.name, use.header, use.login})
 		}
 	}
