@@ -79,6 +79,13 @@ func TestContainerWallLastsAsLongAsItsCgroup(t *testing.T) {
 	l.Eventually("the wall ends", func() bool { return strings.Contains(l.OK(lab.Agentwall("status")).Stderr, "no wall") })
 }
 
+func TestContainerCannotResolveTheDaemonsProxy(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	startDaemon(l, "--proxy", "http://proxy.test:3128")
+	wantRefusal(t, l.Run(newBox(l, "box").hook(l.WriteFile(l.Dir+"/policy", "allow a.test\n", 0o600))), "the proxy's address")
+}
+
 // BenchmarkHundredContainers reports whether a start gets slower as walls add up, and the memory of each.
 func BenchmarkHundredContainers(b *testing.B) {
 	const walls, tenth = 100, 10

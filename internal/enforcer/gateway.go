@@ -3,6 +3,7 @@ package enforcer
 import (
 	"context"
 	"net/netip"
+	"strings"
 
 	"agentwall/events"
 	"agentwall/internal/gate"
@@ -26,8 +27,8 @@ func (g gateway) Policy() *policy.Policy { return g.policy() }
 func (g gateway) Trial() *policy.Policy { return g.Rules().trial }
 
 func (g gateway) LookUp(ctx context.Context, name string) (opened []netip.Addr) {
-	if g.policy().Lookup(name).Action == policy.Deny {
-		return nil
+	if strings.HasSuffix("."+name, ".localhost") || g.policy().Lookup(name).Action == policy.Deny {
+		return nil // the first never moves, and has no pins
 	}
 	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
 	defer cancel()

@@ -15,7 +15,9 @@ import (
 	"agentwall/internal/enforcer/detour"
 	"agentwall/internal/enforcer/dnswatch"
 	"agentwall/internal/enforcer/pins"
+	"agentwall/internal/failure"
 	"agentwall/internal/gate"
+	"agentwall/internal/gate/proxy"
 	"agentwall/internal/gate/refusal"
 	"agentwall/internal/gate/trust"
 	"agentwall/loader"
@@ -27,6 +29,12 @@ const reasonProxyUDP policy.Reason = "proxy_udp"
 // planDetour settles which proxy the wall uses, if any. It needs the watcher, and comes before the first rules.
 func (e *Enforcer) planDetour() (err error) {
 	start := e.config.Start
+	if start.Network != nil && e.config.Proxy != nil && redirectable(e.config.Proxy.URL) {
+		return &failure.Error{
+			Message: "the daemon names its proxy, and a container's own resolver could lead that name and its credentials anywhere",
+			Hint:    "give the daemon the proxy's address, or an https:// proxy",
+		}
+	}
 	e.detour, err = detour.New(detour.Config{
 		User: start.Proxy, Daemon: e.config.Proxy, Roots: start.Roots, Ceiling: func() *policy.Policy { return e.Rules().binding() },
 		Resolve: e.watcher.Resolve, Own: e.ownAddrs.has, Outside: e.hooks.AcceptedOutside, Names: e.pins.Names,
@@ -42,6 +50,16 @@ func (e *Enforcer) planDetour() (err error) {
 		}
 	}
 	return nil
+}
+
+// redirectable reports whether a resolver alone says which server a proxy is.
+func redirectable(url string) bool {
+	p, err := proxy.Parse(url)
+	if err != nil {
+		return false // there is none, or detour.New refuses it
+	}
+	_, err = netip.ParseAddr(p.Host)
+	return err != nil && p.Scheme != "https"
 }
 
 // binding returns the ceiling, or nil if there is none or it is only being audited.
@@ -75,7 +93,7 @@ func (k kernel) Replace(entries []policy.Entry, all []loader.Pin) error {
 // addresses resolves a name, or returns its stand-in if it goes by the proxy.
 func (n names) addresses(ctx context.Context, name string) ([]netip.Addr, time.Duration, error) {
 	route := n.detour.Route(name)
-	if route == dnswatch.Direct {
+	if route == dnswatch.Direct || n.watcher.Lists(name) {
 		return n.watcher.Resolve(ctx, name)
 	}
 	if route == dnswatch.ProxyIfUnknown && !n.detour.HasStandIn(name) {

@@ -273,3 +273,6 @@ func (w *Watcher) ownerOf(alias string) (string, bool) {
 }
 
 func seconds(ttl uint32) time.Duration { return time.Duration(ttl) * time.Second }
+
+// Lists reports whether the hosts file has a name, which then resolves here whatever its route.
+func (w *Watcher) Lists(name string) bool { return len(w.hosts.last().Lookup(canonical(name))) > 0 }
