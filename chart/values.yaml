@@ -11,8 +11,8 @@ policies: {}
 # No pod on any node reaches more than this policy allows. Empty is no ceiling.
 ceiling: ""
 
-# The RuntimeClass handlers that run a container on the node's own kernel. gVisor and Kata do not.
-runtimeHandlers: [runc, crun]
+# The RuntimeClass handlers that are runc. gVisor and Kata have kernels of their own, and crun lays out cgroups otherwise.
+runtimeHandlers: [runc]
 
 # Both are ports of the node. The metrics have no authentication.
 metricsAddress: ":9464"

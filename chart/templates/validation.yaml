@@ -40,6 +40,11 @@ spec:
         object.spec.?volumes.orValue([]).exists(v, has(v.hostPath)))
       message: "agentwall: a wall cannot hold a pod with hostNetwork, hostPID or a hostPath volume"
     - expression: >-
+        !variables.created || size(object.spec.?hostAliases.orValue([])) == 0 &&
+        size(object.spec.?dnsConfig.?nameservers.orValue([])) == 0 &&
+        variables.containers.all(c, !c.?volumeMounts.orValue([]).exists(m, m.mountPath.matches('/(hosts|resolv[.]conf)[/.]*$|/[.][.]')))
+      message: "agentwall: hostAliases, name servers of the pod's own, or a mount over their files could lead an allowed name anywhere"
+    - expression: >-
         !variables.created || variables.containers.all(c, !c.?securityContext.?privileged.orValue(false) &&
         !c.?securityContext.?capabilities.?add.orValue([]).exists(name,
         name.matches('(?i)^(CAP_)?(ALL|NET_RAW|NET_ADMIN|SYS_ADMIN|BPF|SYS_MODULE|SYS_RAWIO|DAC_READ_SEARCH)$')))

@@ -37,7 +37,7 @@ const (
 
 func main() {
 	health := flag.String("health", "127.0.0.1:9465", "serve /readyz at `ADDR`")
-	handlers := flag.String("runtime-handlers", "runc,crun", "the runtime handlers that use the node's kernel")
+	handlers := flag.String("runtime-handlers", "runc", "the runtime handlers that are runc")
 	flag.Parse() // the rest is the daemon's
 	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, nil)))
 	err := run(*health, strings.Split(*handlers, ","), flag.Args())

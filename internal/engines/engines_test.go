@@ -84,9 +84,13 @@ func TestMountsThatAreWaysOut(t *testing.T) {
 		t.Fatal(err)
 	}
 	keys := t.TempDir()
+	write(t, keys, "key", "value")
+	if err := os.Symlink(keys, dir+"/keys"); err != nil {
+		t.Fatal(err)
+	}
 	for source, want := range map[string]string{
 		dir: "", "/usr": "", dir + "/sock": "socket", dir + "/link": "reaches", "/run": "docker.sock", "/sys": "cgroup", keys: "reaches", dir + "/gone": "examine",
 	} {
-		wantError(t, source, checkMounts([]specs.Mount{{Source: source, Options: []string{"rbind"}}}, keys+"/key", ""), want)
+		wantError(t, source, checkMounts([]specs.Mount{{Source: source, Options: []string{"rbind"}}}, dir+"/keys/key", ""), want)
 	}
 }

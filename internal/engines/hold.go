@@ -53,7 +53,15 @@ func checkMounts(mounts []specs.Mount, private ...string) error {
 		if info, err := os.Stat(source); err == nil && info.Mode().Type() == fs.ModeSocket {
 			return cannotHold("that has the host's socket "+m.Source, "leave that mount out")
 		}
+		for _, ours := range []string{rundir.Path, "/etc/agentwall"} {
+			if _, within := mountinfo.Below(ours, source); within {
+				return cannotHold("that has agentwall's own "+m.Source, "leave that mount out")
+			}
+		}
 		for _, way := range ways {
+			if actual, err := filepath.EvalSymlinks(way); err == nil && way != "" {
+				way = actual
+			}
 			if _, within := mountinfo.Below(source, way); within {
 				return cannotHold(fmt.Sprintf("that reaches %s, through the mount of %s", way, m.Source), "mount less")
 			}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -58,7 +59,7 @@ func Raise(o Order, state specs.State) error {
 	}
 	root := rootOf(state, spec)
 	if cgroup.MarkOf(o.Cgroup) != o.Wall || !running(o.Wall) {
-		if err := o.start(rules, state.Pid, root); err != nil {
+		if err := o.start(rules, state.Pid, root, spec.Mounts); err != nil {
 			return err
 		}
 	}
@@ -86,7 +87,7 @@ func running(wall string) bool {
 	return err == nil
 }
 
-func (o Order) start(rules Rules, pid int, root string) error {
+func (o Order) start(rules Rules, pid int, root string, mounts []specs.Mount) error {
 	// A restarted container has its old name and a new cgroup. A pod with a new sandbox has a new name and its old cgroup.
 	for _, earlier := range []string{o.Wall, cgroup.MarkOf(o.Cgroup)} {
 		if _, err := Ask(earlier, control.Message{Stop: &control.Empty{}}); err != nil && !registry.Ended(err) {
@@ -105,7 +106,7 @@ func (o Order) start(rules Rules, pid int, root string) error {
 	defer namespace.Close()
 	network := &control.Network{Namespace: control.FileIndex(len(kept.dirs))}
 	for name, text := range map[string]*[]byte{"/etc/resolv.conf": &network.ResolvConf, "/etc/hosts": &network.Hosts} {
-		if *text, err = netns.ReadIn(root, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if *text, err = resolverFile(name, root, mounts); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
@@ -138,6 +139,16 @@ func (o Order) start(rules Rules, pid int, root string) error {
 		return errors.New("the wall did not come up")
 	}
 	return nil
+}
+
+// resolverFile prefers the engine's own copy, which no link in the image can replace.
+func resolverFile(name, root string, mounts []specs.Mount) ([]byte, error) {
+	for _, m := range slices.Backward(mounts) {
+		if filepath.Clean(m.Destination) == name {
+			return netns.Read(m.Source)
+		}
+	}
+	return netns.ReadIn(root, name)
 }
 
 // Ask makes one request of one of root's walls.

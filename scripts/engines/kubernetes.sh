@@ -96,6 +96,7 @@ api /api/v1/namespaces/lost/pods/unknown -X DELETE >/dev/null
 say admission
 refused() { check "$1 is refused" says 'agentwall: ' pod shop refused true "$2"; }
 refused hostNetwork '.spec.hostNetwork = true'
+refused hostAliases '.spec.hostAliases = [{ip: "203.0.113.20", hostnames: ["good.test"]}]'
 refused NET_ADMIN '.spec.containers[0].securityContext.capabilities.add = ["NET_ADMIN"]'
 refused "a pod that requires no plugin" '.metadata.annotations = {"required-plugins.noderesource.dev": "[]"}'
 refused "a container that requires none" '.metadata.annotations = {"required-plugins.noderesource.dev/container.main": "[]"}'
