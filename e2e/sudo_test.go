@@ -100,7 +100,7 @@ func TestSudoCalledByDemo(t *testing.T) {
 	l := newLab(t)
 	allowSudo(l)
 	k := sitAt(l, lab.Command("agentwall", "demo").With("NO_COLOR=1"), "")
-	if shown := k.expect("it calls sudo", "received ada@", "received nothing", "--learn"); strings.Contains(shown, "\x1b") {
+	if shown := k.expect("it calls sudo", "received ada@", "received nothing", "agentwall report"); strings.Contains(shown, "\x1b") {
 		t.Error("colour despite NO_COLOR")
 	}
 	k.process.OK()
