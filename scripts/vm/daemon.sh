@@ -79,7 +79,8 @@ check "the daemon is back" eventually systemctl is-active agentwall.service
 check "status finds the wall" says download alice 'agentwall status'
 touch /run/release
 wait $download
-check "the download finishes" test "$? $(xargs </run/download)" = '0 hello world'
+# Under emulation a start is slow enough for run to ask whether the daemon is there.
+check "the download finishes" test "$? $(grep -v 'the daemon has not answered' /run/download | xargs)" = '0 hello world'
 
 bob 'agentwall run -- sh -c "echo up; exec sleep 1000"' >/run/sleeper 2>&1 &
 check "a wall is up" eventually grep up /run/sleeper
