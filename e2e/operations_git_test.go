@@ -20,7 +20,7 @@ func TestGitPushesOnlyItsOwnBranches(t *testing.T) {
 		r := l.OK(a.wall(gitScript(`
 			git clone -q https://git.test/shop shop; cd shop
 			head -c 3000000 /dev/urandom >large; git add large; git commit -qm large # past git's buffer, so it probes first
-			git push -q origin HEAD:agent/one
+			git -c http.version=HTTP/1.1 push -q origin HEAD:agent/one # over HTTP/2, libcurl 7.88 repeats a block if its socket fills
 			git commit -q --allow-empty -m more; git push -q origin HEAD:agent/one HEAD:agent/two
 			git clone -q --depth 1 -b agent/two https://git.test/shop.git ../shallow
 			git -C ../shallow commit -q --allow-empty -m shallow; git -C ../shallow push -q origin HEAD:agent/shallow

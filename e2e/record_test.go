@@ -72,7 +72,7 @@ func TestRecordTellsWhatARunDid(t *testing.T) {
 	run := l.Run(lab.Shell(`
 		cp "$(command -v curl)" claude && ./claude -s https://api.anthropic.com
 		curl -s https://api.anthropic.com
-		curl -so /dev/null -T upload https://plain.test/a
+		curl -so /dev/null -T upload --http1.1 https://plain.test/a
 		curl -so /dev/null https://plain.test/b
 		curl -so /dev/null https://twin.test/
 		curl -so /dev/null --data-binary @upload "https://gated.test/inbox"
