@@ -176,6 +176,18 @@ func TestGuardLiveChangeCutsAcceptedConnections(t *testing.T) {
 	})
 }
 
+func TestLiveChangeCountsABusyConnection(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	site := l.Site("busy.test")
+	s := startWalledShell(l, arm{walled: true}, "--name", "w", "--allow", "busy.test")
+	done := s.begin("yes more | curl -sS --http1.1 -T - -H Expect: https://busy.test/")
+	l.Eventually("the upload", func() bool { return site.Saw("more") })
+	wantOutput(t, l.OK(asAlice("deny", "w", "busy.test")), "cut 1 connection")
+	done()
+	s.OK()
+}
+
 // The hooks read no server name under an address rule, so such a connection may be to any name on its address.
 func TestLiveChangeCutsWhatWasNeverNamed(t *testing.T) {
 	t.Parallel()

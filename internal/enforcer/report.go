@@ -13,6 +13,11 @@ import (
 
 // onReport turns what the kernel did into an event.
 func (e *Enforcer) onReport(r loader.Report) {
+	if r.Outcome == loader.Revoked {
+		// The connection ends once this returns. Wait for the change that revoked it, which counts it and has the reason.
+		e.changing.Lock()
+		defer e.changing.Unlock()
+	}
 	log := e.reporter.log
 	if e.config.Start.Capture && len(r.Packet) > 0 {
 		log.AddPacket(control.Packet{Time: time.Now(), Length: r.PacketLen, Data: r.Packet})
