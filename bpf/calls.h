@@ -91,6 +91,7 @@ __noinline int on_connect(struct bpf_sock_addr *ctx, struct dest *d)
 	flow->name = 0;
 	flow->counting = false;
 	flow->reading = false;
+	flow->sent_to = false;
 	flow->foreign = bpf_get_netns_cookie(ctx) != settings.netns;
 	note_process(flow);
 	if (d->proto != IPPROTO_TCP && d->proto != IPPROTO_UDP)
@@ -145,6 +146,9 @@ __noinline int on_sendmsg(struct bpf_sock_addr *ctx, struct dest *d)
 		return redirect(ctx, d, watcher_port(flow, d));
 	if (stays_here(d))
 		return 0; /* who receives it depends on the source, which the egress hook sees */
+	/* The egress hook judges every packet, so another one to the same real address need not be judged twice. */
+	if (flow->sent_to && same_dest(d, &flow->asked) && same_dest(d, &flow->actual))
+		return 0;
 
 	q.dest = *d;
 	q.at = flow->state == FLOW_OPEN && same_dest(d, &flow->asked) ? flow->since : bpf_ktime_get_boot_ns();
@@ -154,6 +158,7 @@ __noinline int on_sendmsg(struct bpf_sock_addr *ctx, struct dest *d)
 	if (flow->state == FLOW_NONE) {
 		flow->asked = q.dest; /* for a synthetic address: the answer's source, and the report */
 		flow->actual = *d;
+		flow->sent_to = true;
 	}
 	return 0;
 }

@@ -105,7 +105,8 @@ struct flow {
 	__u8 untold; /* why it is dead, until the ring has taken that report */
 	__u8 next_resolver;
 	__u8 metered; /* an open connection whose bytes are counted when it ends */
-	__u8 pad[5];
+	__u8 sent_to; /* asked and actual are those of a datagram that sendmsg passed */
+	__u8 pad[4];
 };
 
 enum outcome {

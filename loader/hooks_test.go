@@ -201,14 +201,43 @@ func TestSyntheticAddress(t *testing.T) {
 	}
 
 	client, asked := r.wrap(r.socket(synthetic, unix.SOCK_DGRAM)).(*net.UDPConn), netip.AddrPortFrom(synthetic, udpAt.Port())
-	_, err := client.WriteToUDPAddrPort([]byte{1}, asked)
-	must(t, err)
-	_, from, err := datagrams.ReadFromUDPAddrPort(make([]byte, 1))
-	must(t, err)
-	_, err = datagrams.WriteToUDPAddrPort([]byte{1}, from)
-	must(t, err)
-	if _, from, err = client.ReadFromUDPAddrPort(make([]byte, 1)); from != asked {
-		t.Errorf("the answer came from %v (%v)", from, err)
+	for range 2 {
+		_, err := client.WriteToUDPAddrPort([]byte{1}, asked)
+		must(t, err)
+		_, from, err := datagrams.ReadFromUDPAddrPort(make([]byte, 1))
+		must(t, err)
+		_, err = datagrams.WriteToUDPAddrPort([]byte{1}, from)
+		must(t, err)
+		if _, from, err = client.ReadFromUDPAddrPort(make([]byte, 1)); from != asked {
+			t.Errorf("the answer came from %v (%v)", from, err)
+		}
+	}
+}
+
+func TestEachDatagramToOneAddressIsJudged(t *testing.T) {
+	for _, addr := range []string{"192.0.2.1", "2001:db8::1"} {
+		t.Run(addr, func(t *testing.T) {
+			r := newRig(t, Config{Sealed: true}, "allow "+addr)
+			server, at := listenUDP(t, addr)
+			fd := r.socket(at.Addr(), unix.SOCK_DGRAM)
+			defer unix.Close(fd)
+			send := func(b byte) error { return unix.Sendto(fd, []byte{b}, 0, sockaddr(at)) }
+
+			must(t, send(1))
+			r.replace(nil)
+			if err := send(2); !errors.Is(err, unix.EPERM) {
+				t.Errorf("once the rule has gone: %v", err)
+			}
+			r.await(at)
+			r.replace(nil, "allow "+addr)
+			must(t, send(3))
+			for _, want := range []byte{1, 3} {
+				got := make([]byte, 1)
+				if _, err := server.Read(got); got[0] != want {
+					t.Errorf("datagram %d arrived (%v), want %d", got[0], err, want)
+				}
+			}
+		})
 	}
 }
 

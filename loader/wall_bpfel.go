@@ -62,7 +62,8 @@ type wallFlow struct {
 	Untold       uint8
 	NextResolver uint8
 	Metered      uint8
-	Pad          [5]uint8
+	SentTo       uint8
+	Pad          [4]uint8
 }
 
 type wallFlowState uint32
