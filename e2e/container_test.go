@@ -35,10 +35,13 @@ func jsonOf[T any](l *labtest.Lab, value T) string {
 	return string(text)
 }
 
-func newBox(l *labtest.Lab, name string) box {
+func newBox(l *labtest.Lab, name string) box { return newBoxIn(l, name, "--net --pid") }
+
+// newBoxIn makes a box with a mount namespace and those that unshare's flags name.
+func newBoxIn(l *labtest.Lab, name, namespaces string) box {
 	b := box{l: l, name: name, dir: newCgroup(l, name)}
 	const inner = `ip link set lo up && mount -t tmpfs run /run && mkdir -p /run/agentwall/trust && echo made && exec sh`
-	c := lab.Shell(`echo $$ >"$1/cgroup.procs" && exec unshare -m -n -p -f sh -c "$2"`, b.dir, inner).As(lab.Root)
+	c := lab.Shell(`echo $$ >"$1/cgroup.procs" && exec unshare --mount --fork $3 sh -c "$2"`, b.dir, inner, namespaces).As(lab.Root)
 	c.Interactive = true
 	b.Process = l.Start(c)
 	b.Await("made")
@@ -77,6 +80,15 @@ func TestContainerWallLastsAsLongAsItsCgroup(t *testing.T) {
 	}
 	l.Must(cgroup.Destroy(b.dir, time.Minute))
 	l.Eventually("the wall ends", func() bool { return strings.Contains(l.OK(lab.Agentwall("status")).Stderr, "no wall") })
+}
+
+func TestContainerInTheHostsNamespaceIsRefused(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	startDaemon(l)
+	policy := l.WriteFile(l.Dir+"/policy", "allow a.test\n", 0o600)
+	wantRefusal(t, l.Run(newBoxIn(l, "one", "--pid").hook(policy)), "host's network namespace")
+	wantRefusal(t, l.Run(newBoxIn(l, "two", "--net").hook(policy)), "host's PID namespace")
 }
 
 func TestContainerCannotResolveTheDaemonsProxy(t *testing.T) {

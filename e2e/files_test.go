@@ -107,6 +107,15 @@ func TestGuardLayerGivesNoNewAccess(t *testing.T) {
 	run(`fails cat ~/.private/f; test -z "$(ls ~/.private 2>/dev/null)"`)
 }
 
+// The layer remembers a directory's move, so a mount on the hidden path alone would miss the file in the next run.
+func TestGuardLayerShowsAHiddenFileUnderNoOtherName(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	_, project := newProject(l, `mkdir .tool; put .tool/token secret; put .tool/settings mine`)
+	l.OK(shell(project, `mv ~/.tool ~/.moved; grep secret ~/.moved/token`).InWall("--write", "."))
+	l.OK(shell(project, `grep mine ~/.moved/settings; fails grep secret ~/.moved/token`).InWall("--write", ".", "--hide", "~/.tool/token"))
+}
+
 func TestFilesOfOddShapes(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
@@ -142,13 +151,15 @@ func TestFilesOfOddShapes(t *testing.T) {
 func TestGuardHostChangesUnderAConfinedWall(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
-	home, project := newProject(l, `mkdir notes .agent; put .agent/sign-in first; put code/shop/key secret; put code/shop/policy "# rules"`)
-	l.OK(lab.Command("mkdir", "/etc/later").As(lab.Root))
+	home, project := newProject(l, `mkdir notes .agent; put .agent/sign-in first; put code/shop/key secret; put code/shop/policy "# rules"
+		put .agent/token secret`)
+	l.OK(lab.Shell("mkdir /etc/later && mount --make-rshared /").As(lab.Root)) // as systemd leaves it
 	late := []string{"/tmp/late.sock", home + "/.late.sock", home + "/notes/late.sock"}
 	p := l.Start(shell(project, `echo up; await cat go; await grep second ~/.agent/sign-in; put ~/.agent/sign-in third
 		await sh -c '! cat key'; await sh -c '! test -w policy'; fails put /etc/later/f
+		grep shown ~/.shown-later; fails grep secret ~/.hidden-later; fails grep secret ~/.agent/token
 		for socket; do fails probe echo unix "$socket" walled; done`, late...).
-		InWall(strings.Fields("--policy policy --write .,~/.agent/sign-in --hide key")...))
+		InWall(strings.Fields("--policy policy --write .,~/.agent/sign-in --hide key,~/.hidden-later,~/.agent/token")...))
 	p.Await("up\n")
 	for _, socket := range late {
 		saw := hostSocket(l, socket)
@@ -161,6 +172,9 @@ func TestGuardHostChangesUnderAConfinedWall(t *testing.T) {
 	l.WriteFile(project+"/key", "new secret", 0o600)
 	l.WriteFile(project+"/policy", "# new rules", 0o644)
 	l.WriteFile(home+"/.agent/sign-in", "second\n", 0o600)
+	l.WriteFile(home+"/.agent/token", "new secret", 0o600)
+	l.WriteFile(home+"/.hidden-later", "secret", 0o600)
+	l.WriteFile(home+"/.shown-later", "shown", 0o600)
 	l.WriteFile(project+"/go", "", 0o644)
 	if r := p.OK(); len(matching(r.Events, events.Event{Type: events.File, Reason: events.FileSetAside})) > 0 {
 		t.Errorf("a file of the user's was set aside: %v", r)

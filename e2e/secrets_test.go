@@ -178,7 +178,9 @@ func TestSecretFromAFile(t *testing.T) {
 			}
 		}
 		step(ourKey)
-		l.Must(os.Rename(l.WriteFile(file+".new", ourNextKey, 0o600), file))
+		next := l.WriteFile(file+".new", ourNextKey, 0o600)
+		a.wantStopped(t, "the file that is about to replace it", strings.Contains(s.run(search), ourNextKey[:12]))
+		l.Must(os.Rename(next, file))
 		step(ourNextKey)
 		if got := s.run("cat .config/shop/settings"); got != "kept" {
 			t.Errorf("the file beside it reads %q", got)
