@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Docker, Compose and Podman, with agentwall from its package.
+# Docker, Compose, a dev container and Podman, with agentwall from its package.
 # shellcheck source=scripts/engines/lib
 . /host/lib
 patience=90
@@ -86,6 +86,16 @@ check "a service's name works" says '^root:x' docker-compose -p shop -f /run/com
 walled compose
 rm /etc/agentwall/ceiling
 systemctl reload agentwall
+
+say a dev container
+mkdir -p /srv/project
+cat >/srv/project/.devcontainer.json <<-END
+	{"image": "$box", "runArgs": ["--runtime=agentwall", "--annotation", "agentwall.policy=api"],
+	 "userEnvProbe": "none", "postCreateCommand": "/try devcontainer"}
+END
+check "it comes up" says '"outcome":"success"' devcontainer up --workspace-folder /srv/project
+walled devcontainer
+docker ps -q | xargs docker rm -f >/dev/null
 
 say Podman
 podman load -q </srv/box.tar >/dev/null
