@@ -58,6 +58,7 @@ func Run(fd, linkFD int) error {
 	var t terms
 	bound := linkFD > 2
 	liftLimits(bound)
+	go growFileTable()
 	if uid := os.Getenv(sudoUser); uid != "" {
 		t.caller = func(peer control.Peer) error {
 			if uid != strconv.FormatUint(uint64(peer.UID), 10) {

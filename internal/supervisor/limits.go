@@ -16,6 +16,14 @@ func liftLimits(underDaemon bool) {
 	}
 }
 
+// growFileTable has the kernel make room for more descriptors than a start needs. The table begins with 64, and in a
+// process with threads whoever outgrows it waits for an RCU grace period, often 10 ms.
+func growFileTable() {
+	if fd, err := unix.FcntlInt(uintptr(unix.Stderr), unix.F_DUPFD_CLOEXEC, 255); err == nil {
+		unix.Close(fd)
+	}
+}
+
 // raise goes as far as the hard limit where root lacks CAP_SYS_RESOURCE, as in many containers.
 func raise(resource int, wanted uint64) {
 	var now unix.Rlimit
