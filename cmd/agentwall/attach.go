@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"agentwall/internal/cli/attach"
+	"agentwall/internal/cli/nss"
 	"agentwall/internal/client/policyfile"
 	"agentwall/internal/failure"
 	"agentwall/loader"
@@ -128,7 +129,7 @@ func checkAttachable(spec policyfile.Spec) error {
 			Hint:    "leave them out, or start the program with agentwall run",
 		}
 	}
-	if err := attach.CheckResolver(os.DirFS("/")); err != nil && !loader.ConnectUnix() {
+	if err := nss.Read(os.DirFS("/")).CheckAttach(); err != nil && !loader.ConnectUnix() {
 		return err
 	}
 	return nil

@@ -1,10 +1,8 @@
 package attach
 
 import (
-	"io/fs"
 	"strings"
 	"testing"
-	"testing/fstest"
 
 	"agentwall/internal/control/registry"
 )
@@ -42,26 +40,4 @@ func FuzzNames(f *testing.F) {
 			}
 		}
 	})
-}
-
-func TestCheckResolver(t *testing.T) {
-	const resolved, nscd = "run/systemd/resolve/io.systemd.Resolve", "run/nscd/socket"
-	for _, c := range []struct{ socket, nsswitch, nscdConf, want string }{
-		{resolved, "hosts: files resolve [!UNAVAIL=return] dns\n", "", "resolved"},
-		{resolved, "hosts:resolve[!UNAVAIL=return]", "", "resolved"},
-		{resolved, "#hosts: resolve\nhosts: files dns # not resolve\npasswd: resolve\n", "", ""},
-		{"run/other", "hosts: files resolve dns\n", "", ""},
-		{nscd, "hosts: files dns\n", "\tenable-cache\thosts\tyes\n", "nscd"},
-		{nscd, "hosts: files dns\n", "", "nscd"},
-		{nscd, "hosts: files dns\n", "enable-cache passwd yes\nenable-cache hosts no\n", ""},
-	} {
-		err := CheckResolver(fstest.MapFS{
-			c.socket:            {Mode: fs.ModeSocket},
-			"etc/nsswitch.conf": {Data: []byte(c.nsswitch)},
-			"etc/nscd.conf":     {Data: []byte(c.nscdConf)},
-		})
-		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
-			t.Errorf("%+v: got %v", c, err)
-		}
-	}
 }

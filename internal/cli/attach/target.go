@@ -64,8 +64,8 @@ func Slice(slice, name string) (Target, error) {
 	if err != nil {
 		return Target{}, err
 	}
-	root := os.DirFS("/")
-	if !exists(root, target.Dir[1:]) && !exists(root, "run/systemd/system") {
+	absent := func(path string) bool { _, err := os.Stat(path); return err != nil }
+	if absent(target.Dir) && absent("/run/systemd/system") {
 		return Target{}, &failure.Error{Message: "there is no " + target.Dir + ", and no systemd to start that slice", Hint: "name an existing cgroup with --cgroup"}
 	}
 	dir := mount

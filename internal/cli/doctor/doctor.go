@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"agentwall/internal/cli/nss"
 	"agentwall/internal/jail"
 	"agentwall/internal/report"
 	"agentwall/loader"
@@ -59,7 +60,7 @@ func Examine(ctx context.Context, version string) Report {
 		hooks,
 		daemon.finding(version),
 	}
-	findings = append(findings, checkResolver(os.DirFS("/"), hidesResolvers)...)
+	findings = append(findings, checkResolver(nss.Read(os.DirFS("/")), hidesResolvers)...)
 	findings = append(findings, checkProxy(ctx, daemon.proxy)...)
 	return Report{append(findings, checkLandlock(release, features, abstract, err), checkPolicy())}
 }

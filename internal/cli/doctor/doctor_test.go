@@ -6,6 +6,7 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"agentwall/internal/cli/nss"
 	"agentwall/internal/jail"
 	"agentwall/internal/linux/rundir"
 )
@@ -67,7 +68,7 @@ func TestResolver(t *testing.T) {
 		for path, text := range c.files {
 			root[path] = &fstest.MapFile{Data: []byte(text)}
 		}
-		if text := printed(checkResolver(root, c.hides)...); strings.Count(text, "warn ") != c.warnings || !strings.Contains(text, c.text) {
+		if text := printed(checkResolver(nss.Read(root), c.hides)...); strings.Count(text, "warn ") != c.warnings || !strings.Contains(text, c.text) {
 			t.Errorf("%s: want %d warnings and %q:\n%s", name, c.warnings, c.text, text)
 		}
 	}
