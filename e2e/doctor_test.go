@@ -44,6 +44,17 @@ func TestGuardDoctorAsRoot(t *testing.T) {
 	wantDoctor(l, lab.Agentwall("doctor"), 0, `lacks "dns"`, "policy:1", `did you mean "claude"`)
 }
 
+func TestDoctorChecksTheProjectsPolicy(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	general := l.WriteFile(l.Home(lab.Alice)+"/.config/agentwall/policy", "a.test\n", 0o644)
+	shop, file := shopWithPolicy(l, "b.test\n")
+	doctor := inDir(shop, lab.Command("agentwall", "doctor").With("PATH=/nowhere"))
+	wantDoctor(l, doctor, 1, "ok policy "+general+", "+file+" are valid")
+	l.WriteFile(file, "use cluade\n", 0o644)
+	wantDoctor(l, doctor, 1, "warn policy "+file+":1", `did you mean "claude"`)
+}
+
 func TestDoctorWhereNoWallCanStart(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)

@@ -96,9 +96,12 @@ func checkLandlock(release string, features jail.Support, open []string, listErr
 	return f
 }
 
-// checkPolicy only warns, since --policy does without the default file.
+// checkPolicy loads the files that a run from here would. It only warns, since --policy does without them.
 func checkPolicy() finding {
 	spec := policyfile.New()
+	if err := spec.FindProject(); err != nil {
+		return finding{"policy", warning, err.Error(), "mend that, or give run a --policy"}
+	}
 	read, err := spec.Read()
 	if err == nil {
 		_, err = policy.Load(read.Sources...)
@@ -109,7 +112,9 @@ func checkPolicy() finding {
 	case err != nil:
 		return finding{"policy", warning, err.Error(), "mend that file: run refuses it"}
 	case len(read.Files) == 0:
-		return finding{topic: "policy", text: "no ~/.config/agentwall/policy yet; agentwall init prints one to start from"}
+		return finding{topic: "policy", text: "none yet; agentwall init --project writes one for the project that you are in"}
+	case len(read.Files) == 1:
+		return finding{topic: "policy", text: read.Files[0] + " is valid"}
 	}
-	return finding{topic: "policy", text: read.Files[0] + " is valid"}
+	return finding{topic: "policy", text: strings.Join(read.Files, ", ") + " are valid"}
 }
