@@ -64,6 +64,9 @@ func TestBashCompletion(t *testing.T) {
 		"run --allow a.test : 22 --quie":  "--quiet",
 		"run --name x -- sha256su":        "sha256sum",
 		"run --quiet some-command --quie": "",
+		"policy e":                        "edit",
+		"layer r":                         "reset",
+		"runtime u":                       "uninstall",
 		"completion z":                    "zsh",
 	} {
 		script := output(t, "completion", "bash") + `COMP_WORDS=(agentwall ` + line + `)

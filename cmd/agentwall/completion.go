@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -70,16 +71,24 @@ func choices(app *cli.App, command, placeholder string) string {
 	switch {
 	case command == "completion":
 		words = []string{"bash", "zsh", "fish"}
-	case command == "policy":
-		words = []string{"path", "edit"}
 	case command == "help":
 		for _, c := range app.VisibleCommands() {
 			words = append(words, c.Name)
 		}
 	case command == "presets", placeholder == "--use":
 		words = policy.Presets()
+	case command != "":
+		words = verbs(app.Command(command))
 	}
 	return strings.Join(words, " ")
+}
+
+// verbs returns the words that a command's usage gives as alternatives, as in "[path | reset]".
+func verbs(command *cli.Command) []string {
+	if !regexp.MustCompile(`^\[?[a-z]+( \| [a-z]+)+\]?$`).MatchString(command.ArgsUsage) {
+		return nil
+	}
+	return strings.Split(strings.Trim(command.ArgsUsage, "[]"), " | ")
 }
 
 // listWalls is a shell pipeline that prints the caller's walls: the first column of the status table.
