@@ -79,8 +79,12 @@ A policy has a rule a line: allow, ask or deny, then any methods, a target and a
 		[2]string{"127", "The command was not found."})
 	list(".SH ENVIRONMENT\n",
 		[2]string{"AGENTWALL_SOCKET", "The daemon's socket, in place of /run/agentwall/daemon.sock."},
-		[2]string{"NO_COLOR", "If not empty, turns colour off."})
+		[2]string{"NO_COLOR", "If not empty, turns colour off."},
+		[2]string{"XDG_STATE_HOME", "Takes the place of ~/.local/state."})
 	list(".SH FILES\n",
 		[2]string{"~/.config/agentwall/policy", "The user's rules, read unless --policy is given."},
-		[2]string{"/etc/agentwall/ceiling", "The most that a wall started by the daemon may allow."})
+		[2]string{"~/.config/agentwall/projects/", "Each project's rules, read beside the user's. agentwall policy path lists the files in force."},
+		[2]string{"~/.local/state/agentwall/", "The records of runs, each project's layer of the home, and files that were set aside."},
+		[2]string{"/etc/agentwall/ceiling", "The most that a wall started by the daemon may allow."},
+		[2]string{"/etc/agentwall/containers/", "The policies that containers can name."})
 }

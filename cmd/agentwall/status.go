@@ -24,7 +24,7 @@ func statusCommand() *cli.Command {
 		Usage:     "list your running walls (root: everyone's) with their counters",
 		ArgsUsage: "[WALL]",
 		Description: `BLOCKED is requests_blocked, REFUSED is confirmations_refused and BUDGETS is budgets_exhausted.
-With a wall's name, it also lists the host's sockets that are hidden from that wall.
+With a wall's name, it also lists that wall's rules about files, and the host's sockets that are hidden from it.
 
 Examples:
   agentwall status
