@@ -96,7 +96,7 @@ func checkLandlock(release string, features jail.Support, open []string, listErr
 	return f
 }
 
-// checkPolicy loads the files that a run from here would. It only warns, since --policy does without them.
+// checkPolicy loads the general and the project policy under this process's HOME. It only warns, since --policy does without them.
 func checkPolicy() finding {
 	spec := policyfile.New()
 	if err := spec.FindProject(); err != nil {
