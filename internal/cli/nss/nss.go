@@ -4,10 +4,10 @@ package nss
 
 import (
 	"io/fs"
-	"net/netip"
 	"slices"
 	"strings"
 
+	"agentwall/internal/enforcer/dnswatch"
 	"agentwall/internal/failure"
 )
 
@@ -21,26 +21,22 @@ type Setup struct {
 	nscdServesHosts bool // now, or once it has started
 }
 
-// mostServers is libc's MAXNS.
-const mostServers = 3
-
 // Read returns the Setup of the host whose root directory is root. A missing file counts as empty.
 func Read(root fs.FS) Setup {
 	exists := func(path string) bool { _, err := fs.Stat(root, path); return err == nil }
 	s := Setup{
-		Sources:  slices.Concat(settings(root, "etc/nsswitch.conf", "hosts", "#", ":[")...),
+		Sources:  slices.Concat(settings(root, "etc/nsswitch.conf", "hosts")...),
 		Resolved: exists("run/systemd/resolve/io.systemd.Resolve"),
 		Nscd:     exists("run/nscd/socket") || exists("var/run/nscd/socket"),
 	}
-	for _, words := range settings(root, "etc/resolv.conf", "nameserver", "#;", "") {
-		if _, err := netip.ParseAddr(words[0]); err == nil && len(s.Servers) < mostServers {
-			s.Servers = append(s.Servers, words[0])
-		}
+	resolvConf, _ := fs.ReadFile(root, "etc/resolv.conf")
+	for _, addr := range dnswatch.NameServers(string(resolvConf)) {
+		s.Servers = append(s.Servers, addr.String())
 	}
 	// At boot a slice may be walled before nscd has started.
 	if s.Nscd || exists("etc/systemd/system/multi-user.target.wants/nscd.service") {
 		s.nscdServesHosts = true // silence means yes, since the running nscd may have been given another file
-		for _, words := range settings(root, "etc/nscd.conf", "enable-cache", "#", "") {
+		for _, words := range settings(root, "etc/nscd.conf", "enable-cache") {
 			if len(words) == 2 && words[0] == "hosts" {
 				s.nscdServesHosts = words[1] != "no"
 			}
@@ -68,15 +64,12 @@ func (s Setup) CheckAttach() error {
 	return nil
 }
 
-// settings returns the words, at least one, that follow key on each line of a file. Any character of comments begins a
-// comment, and any of separators parts words as a space does.
-func settings(root fs.FS, path, key, comments, separators string) (found [][]string) {
+// settings returns the words, at least one, that follow key on each line of a file.
+func settings(root fs.FS, path, key string) (found [][]string) {
 	text, _ := fs.ReadFile(root, path)
 	for line := range strings.Lines(string(text)) {
-		if i := strings.IndexAny(line, comments); i >= 0 {
-			line = line[:i]
-		}
-		words := strings.FieldsFunc(line, func(r rune) bool { return r <= ' ' || strings.ContainsRune(separators, r) })
+		line, _, _ = strings.Cut(line, "#")
+		words := strings.FieldsFunc(line, func(r rune) bool { return r <= ' ' || r == ':' || r == '[' })
 		if len(words) > 1 && words[0] == key {
 			found = append(found, words[1:])
 		}

@@ -38,7 +38,7 @@ func FuzzRead(f *testing.F) {
 		file := &fstest.MapFile{Data: []byte(text)}
 		s := Read(fstest.MapFS{"etc/resolv.conf": file, "etc/nsswitch.conf": file, "etc/nscd.conf": file, "run/nscd/socket": {}})
 		for i, server := range s.Servers {
-			if _, err := netip.ParseAddr(server); err != nil || i >= mostServers {
+			if _, err := netip.ParseAddr(server); err != nil || i >= 3 {
 				t.Errorf("server %d is %q", i, server)
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"hash/maphash"
 	"io"
+	"iter"
 	"net/netip"
 	"os"
 	"strconv"
@@ -124,22 +125,41 @@ const (
 	mostSearch  = 32
 )
 
-func parseResolvConf(text, hostname string) resolvConf {
-	conf := resolvConf{ndots: 1}
-	var search []string
-	for line := range strings.Lines(text) {
-		if i := strings.IndexAny(line, "#;"); i >= 0 {
-			line = line[:i]
+// directives yields the words of each line of a resolv.conf that has a keyword and a value.
+func directives(text string) iter.Seq[[]string] {
+	return func(yield func([]string) bool) {
+		for line := range strings.Lines(text) {
+			if i := strings.IndexAny(line, "#;"); i >= 0 {
+				line = line[:i]
+			}
+			if words := strings.Fields(line); len(words) >= 2 && !yield(words) {
+				return
+			}
 		}
-		words := strings.Fields(line)
-		if len(words) < 2 {
+	}
+}
+
+// NameServers returns the servers that libc takes from the text of a resolv.conf, which may be none.
+func NameServers(text string) (servers []netip.Addr) {
+	for words := range directives(text) {
+		if words[0] != "nameserver" {
 			continue
 		}
+		if addr, err := netip.ParseAddr(words[1]); err == nil && len(servers) < mostServers {
+			servers = append(servers, addr)
+		}
+	}
+	return servers
+}
+
+func parseResolvConf(text, hostname string) resolvConf {
+	conf := resolvConf{ndots: 1}
+	for _, addr := range NameServers(text) {
+		conf.servers = append(conf.servers, netip.AddrPortFrom(addr.Unmap(), 53))
+	}
+	var search []string
+	for words := range directives(text) {
 		switch words[0] {
-		case "nameserver":
-			if addr, err := netip.ParseAddr(words[1]); err == nil && len(conf.servers) < mostServers {
-				conf.servers = append(conf.servers, netip.AddrPortFrom(addr.Unmap(), 53))
-			}
 		case "domain":
 			search = words[1:2]
 		case "search":
